@@ -1,0 +1,11 @@
+/* Stage 1: what can be said of a graph without knowing what its operators compute. */
+#ifndef KILN_CORE_CHECK_CHECK_H
+#define KILN_CORE_CHECK_CHECK_H
+
+#include "proto/graph.h"
+
+/* Fails unless the graph is within limits and each symbol gets its value from an input: as a size
+ * input, or as a whole size or stride of a tensor. */
+void check_graph(Arena *arena, const Graph *graph);
+
+#endif

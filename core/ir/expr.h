@@ -1,0 +1,113 @@
+/* Scalar expressions. They are immutable and interned, so equal ones are one pointer, and their
+ * constructors fold constants. A *value* has one of the types that registers hold: bool, i32, u32,
+ * i64, u64, f32, f64. An *index* is a mathematical integer, built by core/ir/index.h. */
+#ifndef KILN_CORE_IR_EXPR_H
+#define KILN_CORE_IR_EXPR_H
+
+#include "core/ir/ir.h"
+
+#define TYPE_INDEX KILN_DTYPE_COUNT
+
+/* An Op that has a vector function of its name, or one of these. */
+typedef int ScalarOp;
+enum {
+    /* Like maximum, but a NaN in the second operand gives the first. One instruction. */
+    SCALAR_LARGER = OP_COUNT,
+    /* i64 (seed, stream) -> i64, and (i64 key, i64 counter) -> f32 in [0, 1). */
+    SCALAR_RANDOM_KEY,
+    SCALAR_RANDOM_UNIFORM,
+    /* exp, for an operand that is never above zero (it may be NaN). */
+    SCALAR_EXP_NONPOSITIVE,
+    SCALAR_OP_COUNT
+};
+
+typedef enum {
+    /* Indices */
+    EXPR_SUM,        /* constant + coefficients[i] * operands[i]; a number if it has no operands */
+    EXPR_PRODUCT,    /* Of two or more of the kinds below. */
+    EXPR_SYMBOL,     /* Symbol `number`. */
+    EXPR_AXIS,       /* Loop variable `number`, in [0, operands[0]). */
+    EXPR_TILE_START, /* Where the present tile begins on axis `number`. */
+    EXPR_QUOTIENT,   /* Flooring. A remainder is written a - b * (a / b). */
+    EXPR_MIN,        /* A maximum is written -min(-a, -b). */
+    EXPR_GUARDED,    /* operands[0]; a load through it gives 0 unless it is in [0, operands[1]). */
+    EXPR_CHECKED,    /* The value operands[0]; a fault unless it is in [0, operands[1]). */
+    /* Values */
+    EXPR_CONSTANT,
+    EXPR_READ,       /* `tensor` at the indices `operands`. Lowering removes these. */
+    EXPR_LOAD,       /* The memory of `tensor` at the offset operands[0]. */
+    EXPR_FROM_INDEX, /* Wraps to the type. */
+    EXPR_TEST,       /* Whether the index operands[0] is below zero (OP_lt) or zero (OP_eq). */
+    EXPR_APPLY,      /* `op` on operands. */
+    EXPR_CAST,
+    EXPR_NARROW,  /* Rounds or wraps to the dtype `number`, staying in the wide type. */
+    EXPR_BITCAST, /* Between the dtypes `number` and `other_number`, of one size. */
+    EXPR_DIVISOR, /* operands[0]; a fault if it is zero. */
+    EXPR_REDUCE   /* operands[0], combined by `op` over the axes in the mask `number`. */
+} ExprKind;
+
+typedef uint64_t AxisMask;
+
+enum {
+    HAS_READ = 1,    /* Or a load: it depends on data. */
+    HAS_FAULT = 2,   /* Evaluating it can raise. */
+    HAS_GUARD = 4,   /* A test of an index, or a guarded one. */
+    HAS_QUOTIENT = 8 /* Of an axis. */
+};
+
+struct Expr {
+    /* Derived from the rest. */
+    uint32_t id; /* In order of creation, so operands come first. */
+    uint16_t flags;
+    uint16_t height;
+    AxisMask axes;     /* The loop variables that it depends on. */
+    int64_t low, high; /* An index's bounds; INT64_MIN and INT64_MAX where there are none. */
+    const Expr *const *operands;
+    const int64_t *coefficients;
+
+    ExprKind kind;
+    KilnDType type;
+    ScalarOp op;
+    int count;
+    union {
+        int64_t number; /* Also a sum's constant, and an integer or bool constant's value. */
+        double real;
+        Tensor *tensor;
+    };
+    int64_t other_number;
+};
+
+/* Constants. Either converts as a cast to `dtype` would, and gives dtype's register type. */
+const Expr *expr_int(Ir *ir, KilnDType dtype, int64_t value);
+const Expr *expr_real(Ir *ir, KilnDType dtype, double value);
+
+/* Operands have one type, and so has the result, except that comparisons give bool, OP_where
+ * takes (bool, T, T), and the random operators are as stated above. Integers wrap at the
+ * register's width. Every op is defined for each type of its kind: rounding an integer is the
+ * identity, add and maximum of bools are `or`. Integer division checks its divisor itself. */
+const Expr *expr_apply(Ir *ir, ScalarOp op, int count, const Expr *const *operands);
+#define APPLY(ir, op, ...)                                                                         \
+    expr_apply(ir, op, COUNT_OF(((const Expr *[]){__VA_ARGS__})), (const Expr *[]){__VA_ARGS__})
+
+/* Converts as PyTorch does, to any dtype: to its register type, then rounded or wrapped to fit. */
+const Expr *expr_cast(Ir *ir, KilnDType dtype, const Expr *value);
+const Expr *expr_bitcast(Ir *ir, KilnDType from, KilnDType to, const Expr *value);
+
+/* An index as a value of any dtype. */
+const Expr *expr_from_index(Ir *ir, KilnDType dtype, const Expr *index);
+
+/* Bools from indices. They fold where ranges decide them, and loops are split to remove them. */
+const Expr *expr_index_less(Ir *ir, const Expr *left, const Expr *right);
+const Expr *expr_index_equal(Ir *ir, const Expr *left, const Expr *right);
+
+/* One index for each of the tensor's axes, each within bounds, guarded or checked. */
+const Expr *expr_read(Ir *ir, Tensor *tensor, const Expr *const *indices);
+const Expr *expr_load(Ir *ir, Tensor *tensor, const Expr *offset);
+const Expr *expr_reduce(Ir *ir, ScalarOp combine, AxisMask axes, const Expr *value);
+
+/* What `combine` leaves its other operand unchanged with. */
+const Expr *expr_identity(Ir *ir, ScalarOp combine, KilnDType type);
+
+const char *scalar_op_name(ScalarOp op);
+
+#endif

@@ -1,0 +1,43 @@
+/* The state of one compilation that all stages share. */
+#ifndef KILN_CORE_IR_IR_H
+#define KILN_CORE_IR_IR_H
+
+#include "proto/graph.h"
+#include "proto/table.h"
+
+typedef struct Expr Expr;
+typedef struct Tensor Tensor;
+
+/* A condition on symbolic sizes that an object checks before it runs. */
+typedef struct {
+    const Expr *margin; /* Must not be negative. */
+    int node;           /* Or -1. */
+    const char *text;   /* Goes into the object, so it holds nothing of the client's: no names. */
+} Requirement;
+
+typedef struct {
+    Tensor *value;
+    const Expr *const *strides; /* Null for contiguous. */
+    int updates;                /* An input of the same dtype and shape, or -1. */
+} IrOutput;
+
+typedef struct {
+    Arena *arena;
+    const Graph *graph;
+    int node; /* The one being decomposed, or -1. New tensors and requirements record it. */
+
+    LIST(Tensor *) tensors;
+    LIST(Tensor *) inputs; /* One for each of the graph's; scalars and sizes are 0-d. */
+    LIST(IrOutput) outputs;
+    LIST(Requirement) requirements;
+
+    Table interned_exprs;
+    Table interned_tensors;
+    uint32_t expr_count;
+} Ir;
+
+/* Needs left <= right. False if that can never hold; checked at run time unless it always does. */
+bool ir_require_at_most(Ir *ir, const Expr *left, const Expr *right, const char *text);
+bool ir_require_equal(Ir *ir, const Expr *left, const Expr *right, const char *text);
+
+#endif

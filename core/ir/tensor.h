@@ -1,0 +1,101 @@
+/* The primitives that every operator decomposes to. A map defines each element by an expression
+ * (so views, gathers and cat are maps), a reduction combines such an expression along axes, and a
+ * call hands whole tensors to a routine of core/runtime/routine.h. */
+#ifndef KILN_CORE_IR_TENSOR_H
+#define KILN_CORE_IR_TENSOR_H
+
+#include "core/ir/index.h"
+
+/* Definitions may add a few axes to those of their operands. */
+#define MAX_TENSOR_RANK (KILN_MAX_RANK + 4)
+
+typedef struct {
+    int rank;
+    const Expr *const *sizes;
+} Shape;
+
+typedef enum {
+    TENSOR_INPUT,
+    TENSOR_MAP,
+    TENSOR_REDUCTION,
+    TENSOR_RESULT, /* Of a call. */
+    TENSOR_MEMORY  /* No definition: an output's buffer, or scratch that a later stage adds. */
+} TensorKind;
+
+typedef enum {
+    CALL_PRODUCT,
+    CALL_ATTENTION,
+    CALL_ATTENTION_BACKWARD,
+    CALL_SCATTER,
+    CALL_SCAN,
+    CALL_EXTERN
+} CallKind;
+
+typedef struct {
+    CallKind kind;
+    int node;
+    LIST(Tensor *) operands; /* Null where an optional one is absent. */
+    LIST(Tensor *) results;
+    LIST(int64_t) parameters;
+} Call;
+
+struct Tensor {
+    int id;   /* Its place in Ir.tensors, where what it reads comes first. */
+    int node; /* The graph node that it came from, or -1. */
+    TensorKind kind;
+    KilnDType dtype;
+    Shape shape;
+
+    /* A map's element, or what a reduction combines, over shape_axes(domain). Its type is the
+     * dtype's register type. A narrow integer is in range; f16 and bf16 may be unrounded. */
+    const Expr *body;
+    Shape domain;
+    AxisMask reduced; /* These axes of the domain have size 1 in `shape`. */
+    ScalarOp combine;
+
+    Call *call;
+    int input; /* An input's position. */
+
+    /* Where its elements lie, if they are kept in memory: in the buffer of `home` (itself, or
+     * another tensor), at offset + index . strides. Set for inputs, and by lowering. */
+    Tensor *home;
+    const Expr *offset;
+    const Expr *const *strides;
+};
+
+/* Copies the sizes. */
+Shape shape_of(Ir *ir, int rank, const Expr *const *sizes);
+bool shape_equal(Shape left, Shape right);
+const Expr *shape_count(Ir *ir, Shape shape);
+
+/* A new array of index_axis(k, sizes[k]), with room for MAX_TENSOR_RANK, to change at will. */
+const Expr **shape_axes(Ir *ir, Shape shape);
+const Expr **shape_contiguous_strides(Ir *ir, Shape shape);
+
+/* Null strides mean contiguous. */
+Tensor *tensor_input(Ir *ir, int position, KilnDType dtype, Shape shape,
+                     const Expr *const *strides);
+Tensor *tensor_memory(Ir *ir, KilnDType dtype, Shape shape, const Expr *const *strides);
+
+/* Equal definitions give one tensor. */
+Tensor *tensor_map(Ir *ir, KilnDType dtype, Shape shape, const Expr *body);
+
+/* `combine` is OP_add, OP_mul, OP_minimum, OP_maximum, SCALAR_LARGER, OP_bitwise_and or
+ * OP_bitwise_or. The dtype is the body's type, and the reduced axes stay, with size 1. */
+Tensor *tensor_reduce(Ir *ir, ScalarOp combine, Shape domain, AxisMask reduced, const Expr *body);
+
+/* The tensor's element at the axes of `shape`, to which it must broadcast (sizes of 1 stretch). */
+const Expr *tensor_element(Ir *ir, Tensor *tensor, Shape shape);
+
+/* Views, unchecked. Axis k of a permutation is axis order[k] of the source. */
+Tensor *tensor_reshape(Ir *ir, Tensor *source, Shape shape);
+Tensor *tensor_permute(Ir *ir, Tensor *source, const int *order);
+Tensor *tensor_broadcast(Ir *ir, Tensor *source, Shape shape);
+
+/* core/runtime/routine.h gives each kind's operands, results and parameters. An operand may be
+ * any tensor. Add all results before making other tensors. An extern may have none. */
+Call *call_create(Ir *ir, CallKind kind, int operand_count, Tensor *const *operands,
+                  int parameter_count, const int64_t *parameters);
+Tensor *call_add_result(Ir *ir, Call *call, KilnDType dtype, Shape shape);
+
+#endif

@@ -1,0 +1,15 @@
+#include "proto/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+KilnStatus error_set(KilnError *error, KilnStatus status, const char *format, ...) {
+    if (error) {
+        va_list arguments;
+        va_start(arguments, format);
+        error->status = status;
+        vsnprintf(error->message, sizeof error->message, format, arguments);
+        va_end(arguments);
+    }
+    return status;
+}

@@ -1,0 +1,12 @@
+/* Filling in a KilnError. */
+#ifndef KILN_PROTO_ERROR_H
+#define KILN_PROTO_ERROR_H
+
+#include <kiln/status.h>
+
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
+
+/* Returns `status`. `error` may be null. */
+PRINTF_LIKE(3) KilnStatus error_set(KilnError *error, KilnStatus status, const char *format, ...);
+
+#endif

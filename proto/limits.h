@@ -1,0 +1,25 @@
+/* Every fixed limit, each with its reason. KILN_MAX_RANK is in <kiln/abi.h>. */
+#ifndef KILN_PROTO_LIMITS_H
+#define KILN_PROTO_LIMITS_H
+
+#include <stdint.h>
+
+/* The largest models trace to tens of thousands of nodes. */
+#define LIMIT_NODES 200000
+
+/* Lists and size expressions are walked by recursion. */
+#define LIMIT_NESTING 32
+
+/* A tensor's size in bytes, so that sums and doublings of offsets cannot overflow. */
+#define LIMIT_TENSOR_BYTES ((int64_t)1 << 56)
+
+/* Terms in one index expression. Products of sums of symbols would grow without end. */
+#define LIMIT_INDEX_TERMS 256
+
+/* Generated C for one graph. `cc` takes minutes on this much. */
+#define LIMIT_SOURCE_BYTES ((size_t)64 << 20)
+
+/* Memory for decoding or lowering one graph. */
+#define LIMIT_ARENA_BYTES ((size_t)2 << 30)
+
+#endif
