@@ -27,3 +27,13 @@ find_package(PkgConfig REQUIRED)
 
 add_subdirectory(proto)
 add_subdirectory(core)
+foreach(folder cache client/connection server client/lib client/cli client/examples client/python)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(KILN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
