@@ -53,7 +53,7 @@ __attribute__((returns_nonnull)) void *arena_reserve(Arena *arena, void *items, 
 
 /* `item` points at each element in turn. */
 #define EACH(item, list)                                                                           \
-    for (__typeof__((list).items) item = (list).items;                                             \
+    for (__typeof__(&*(list).items) item = (list).items;                                           \
          (item) && (item) < (list).items + (list).count; (item)++)
 
 /* A growing string. */

@@ -7,6 +7,21 @@
 /* The largest models trace to tens of thousands of nodes. */
 #define LIMIT_NODES 200000
 
+/* Inputs and results together; also outputs. An optimiser's step has a few for each parameter. */
+#define LIMIT_VALUES 1000000
+
+/* A value's or symbol's name. Names are quoted in messages and used as file names. */
+#define LIMIT_NAME_BYTES 250
+
+/* Objects in a graph's msgpack form, which take 24 bytes each when unpacked. */
+#define LIMIT_GRAPH_ITEMS ((size_t)16 << 20)
+
+/* The text form of one graph, whose positions are ints. 50,000 nodes take about 3 MiB. */
+#define LIMIT_TEXT_BYTES ((size_t)256 << 20)
+
+/* Calls and brackets within each other in the text form, which is parsed by recursion. */
+#define LIMIT_TEXT_NESTING 100
+
 /* Lists and size expressions are walked by recursion. */
 #define LIMIT_NESTING 32
 

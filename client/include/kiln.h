@@ -1,0 +1,283 @@
+/* libkiln: build a tensor graph, have a daemon compile it, and run the result in this process.
+ *
+ *     kiln_graph_parse(text, strlen(text), &graph, &error);
+ *     kiln_compile(NULL, graph, &program, &error);
+ *     kiln_run(program, inputs, 2, outputs, 1, NULL, &error);
+ *
+ * Errors. A function that can fail returns a KilnStatus and, unless `error` is null, fills it in
+ * with a message for people. Nothing prints, exits or raises a signal.
+ *
+ * Ownership. What a function creates is yours, and has a `_destroy` function that accepts null.
+ * Arguments are only borrowed for the call, unless a comment says otherwise.
+ *
+ * Threads. Clients, programs and finished graphs may be used by many threads at once, and in the
+ * child of a fork. A graph under construction, or a plan, belongs to one thread at a time. */
+#ifndef KILN_H
+#define KILN_H
+
+#include <dlpack/dlpack.h>
+#include <kiln/abi.h>
+#include <kiln/status.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KILN_API __attribute__((visibility("default")))
+
+typedef struct KilnGraph KilnGraph;
+typedef struct KilnClient KilnClient;
+typedef struct KilnProgram KilnProgram;
+typedef struct KilnPlan KilnPlan;
+
+KILN_API const char *kiln_version(void);
+
+/* Frees the memory that a function below says it does. */
+KILN_API void kiln_free(void *memory);
+
+/* ---- Element types ---- */
+
+/* "f32" and so on; null if there is no such type. */
+KILN_API const char *kiln_dtype_name(KilnDType dtype);
+KILN_API size_t kiln_dtype_size(KilnDType dtype);
+KILN_API DLDataType kiln_dtype_to_dlpack(KilnDType dtype);
+
+/* False if Kiln has no such type. */
+KILN_API bool kiln_dtype_from_dlpack(DLDataType type, KilnDType *dtype);
+
+/* ---- Graphs ---- */
+
+/* From the text form. Types and shapes are checked later, by the daemon. */
+KILN_API KilnStatus kiln_graph_parse(const char *text, size_t length, KilnGraph **graph,
+                                     KilnError *error);
+
+/* To the text form. Free `*text` with kiln_free. */
+KILN_API KilnStatus kiln_graph_print(const KilnGraph *graph, char **text, KilnError *error);
+
+KILN_API void kiln_graph_destroy(KilnGraph *graph);
+
+/* An argument to an operator, made by the functions below. */
+typedef struct KilnArg KilnArg;
+struct KilnArg {
+    enum {
+        KILN_ARG_NONE,
+        KILN_ARG_BOOL,
+        KILN_ARG_INT,
+        KILN_ARG_FLOAT,
+        KILN_ARG_DTYPE,
+        KILN_ARG_VALUE,
+        KILN_ARG_LIST,
+        KILN_ARG_TEXT
+    } kind;
+    const char *keyword;
+    int64_t integer; /* For a list, its length. */
+    double real;
+    const void *pointer;
+};
+
+KILN_API KilnArg kiln_none(void);
+KILN_API KilnArg kiln_bool(bool value);
+KILN_API KilnArg kiln_int(int64_t value);
+KILN_API KilnArg kiln_float(double value);
+KILN_API KilnArg kiln_dtype(KilnDType dtype);
+
+/* These three point at their arguments, which must last until the result has been used. */
+KILN_API KilnArg kiln_list(const KilnArg *items, size_t count);
+KILN_API KilnArg kiln_keyword(const char *parameter, KilnArg value);
+
+/* Any argument as the text form writes it: "batch", "2 * n + 1", "[n, 768]", "tanh". */
+KILN_API KilnArg kiln_text(const char *text);
+
+/* C only: the two parameters `items, count` from a list of arguments. */
+#define KILN_ARGS(...) (KilnArg[]){__VA_ARGS__}, sizeof((KilnArg[]){__VA_ARGS__}) / sizeof(KilnArg)
+
+/* Building by calls: create, add the inputs, apply operators, add the outputs, finish. The first
+ * mistake is kept, later calls do nothing, and kiln_graph_finish reports it; that includes a null
+ * from kiln_graph_create. Names are copied, and may be null. */
+KILN_API KilnGraph *kiln_graph_create(void);
+
+/* `shape` is a list of sizes; so is `strides`, or kiln_none() for contiguous. */
+KILN_API KilnArg kiln_graph_input(KilnGraph *graph, const char *name, KilnDType dtype,
+                                  KilnArg shape, KilnArg strides);
+
+/* A run-time number, KILN_BOOL, KILN_I64 or KILN_F64, that promotes as a Python number does. */
+KILN_API KilnArg kiln_graph_scalar(KilnGraph *graph, const char *name, KilnDType dtype);
+
+/* A run-time i64 that gives the symbol `name` its value. Returns the symbol. */
+KILN_API KilnArg kiln_graph_size(KilnGraph *graph, const char *name);
+
+/* Applies an operator that has one result. */
+KILN_API KilnArg kiln_graph_apply(KilnGraph *graph, const char *op, const KilnArg *args,
+                                  size_t count);
+KILN_API void kiln_graph_apply_many(KilnGraph *graph, const char *op, const KilnArg *args,
+                                    size_t count, KilnArg *results, size_t result_count);
+
+/* Names an operator's result, for messages and as an output. Returns `value`. */
+KILN_API KilnArg kiln_graph_name(KilnGraph *graph, KilnArg value, const char *name);
+
+/* `strides` is as for an input. `updates` is the input that it overwrites, or kiln_none(). */
+KILN_API void kiln_graph_output(KilnGraph *graph, KilnArg value, KilnArg strides, KilnArg updates);
+
+KILN_API KilnStatus kiln_graph_finish(KilnGraph *graph, KilnError *error);
+
+/* ---- Compiling ---- */
+
+/* All zero is the default. */
+typedef struct {
+    const char *server;   /* unix:PATH or tcp:HOST:PORT. Null: $KILN_SERVER, or a private daemon. */
+    const char *key_file; /* For TCP. Null: $KILN_KEY_FILE. */
+    const char *target;   /* Null: $KILN_TARGET, or the best that this CPU runs. */
+    int timeout_ms;       /* For one call. Zero: $KILN_TIMEOUT seconds, or ten minutes. */
+} KilnClientOptions;
+
+/* Connects when first used. `options` may be null. Wherever a client is asked for, null stands
+ * for one with the default options, made for that call. */
+KILN_API KilnStatus kiln_client_create(const KilnClientOptions *options, KilnClient **client,
+                                       KilnError *error);
+KILN_API void kiln_client_destroy(KilnClient *client);
+KILN_API const char *kiln_client_target(const KilnClient *client);
+
+/* Compiles and loads. The program needs neither the client nor the graph afterwards. */
+KILN_API KilnStatus kiln_compile(KilnClient *client, const KilnGraph *graph, KilnProgram **program,
+                                 KilnError *error);
+
+typedef struct {
+    void *data; /* A shared object. Free it with kiln_free. */
+    size_t size;
+    bool was_cached;
+} KilnCompiled;
+
+/* Compiles without loading, so the target may be one that this CPU cannot run. */
+KILN_API KilnStatus kiln_compile_object(KilnClient *client, const KilnGraph *graph,
+                                        KilnCompiled *object, KilnError *error);
+
+typedef struct {
+    const char *name; /* A stage of the compiler, "kernels" or "dot". */
+    const char *text;
+} KilnReport;
+
+/* What the compiler makes of a graph. One kiln_free(*reports) frees the strings too. */
+KILN_API KilnStatus kiln_explain(KilnClient *client, const KilnGraph *graph, KilnReport **reports,
+                                 size_t *count, KilnError *error);
+
+/* ---- Programs ---- */
+
+/* Loads an object, with no daemon. It is machine code that will run in this process: load only
+ * what you trust. `graph`, which may be null, is the one it was compiled from, and lends its
+ * names to the signature and to messages. An object for another CPU is KILN_ERROR_TARGET. */
+KILN_API KilnStatus kiln_load(const void *object, size_t size, const KilnGraph *graph,
+                              KilnProgram **program, KilnError *error);
+KILN_API KilnStatus kiln_load_file(const char *path, const KilnGraph *graph, KilnProgram **program,
+                                   KilnError *error);
+
+/* No call may be running, and every plan must have been released. */
+KILN_API void kiln_program_destroy(KilnProgram *program);
+
+typedef struct {
+    const char *name; /* Without one from the graph: "input0", "output0" and so on. */
+    KilnDType dtype;
+    KilnRole role;
+    int rank;
+    int updates; /* For an output that overwrites an input, that input; otherwise -1. */
+} KilnParameter;
+
+typedef struct {
+    const char *target;
+    size_t input_count;
+    size_t output_count;
+    const KilnParameter *inputs;
+    const KilnParameter *outputs;
+} KilnSignature;
+
+/* Lives as long as the program. */
+KILN_API const KilnSignature *kiln_signature(const KilnProgram *program);
+
+/* ---- Threads ---- */
+
+/* Sets how many threads a call uses, the caller included. Zero restores the default:
+ * $KILN_THREADS, or the CPUs that the process may use. Results do not depend on it. */
+KILN_API void kiln_set_threads(int count);
+KILN_API int kiln_threads(void);
+
+typedef void KilnWorker(void *argument, int worker);
+
+/* A host's own threads. Calls `work(argument, i)` once for each i below `workers`, side by side
+ * as far as it can, and returns when all have returned. One after another is correct too. */
+typedef void KilnRegion(void *context, int workers, KilnWorker *work, void *argument);
+
+/* ---- Running ---- */
+
+/* Serves the graph's `extern` nodes, on the calling thread. Returns 0 on success. */
+typedef int KilnExtern(void *context, int64_t function, const KilnView *inputs, int32_t input_count,
+                       const KilnView *outputs, int32_t output_count);
+
+/* Null or all zero is the default. */
+typedef struct {
+    int threads;        /* Zero: kiln_threads(). */
+    KilnRegion *region; /* Null: Kiln's own pool. */
+    KilnExtern *call_extern;
+
+    /* For kiln_run's outputs, both or neither. Return memory aligned for the dtype (64 bytes is
+     * fastest), or null. `release` is called by the output's deleter. */
+    void *(*allocate)(void *context, size_t bytes);
+    void (*release)(void *context, void *memory);
+
+    void *context; /* For all the functions above. */
+} KilnRunOptions;
+
+/* Runs the program on CPU tensors of any layout; a scalar or a size is a 0-d tensor. Kiln
+ * allocates the outputs: free each with its own `deleter`. An output that updates an input is a
+ * view of that input. After KILN_ERROR_VALUE, updated inputs hold unspecified values. */
+KILN_API KilnStatus kiln_run(KilnProgram *program, const DLTensor *inputs, size_t input_count,
+                             DLManagedTensor **outputs, size_t output_count,
+                             const KilnRunOptions *options, KilnError *error);
+
+/* The same, into tensors of yours, whose dtypes and shapes are checked. For an output that updates
+ * an input, pass that input. Any other overlap of an output with anything is refused. */
+KILN_API KilnStatus kiln_run_into(KilnProgram *program, const DLTensor *inputs, size_t input_count,
+                                  const DLTensor *outputs, size_t output_count,
+                                  const KilnRunOptions *options, KilnError *error);
+
+/* Each thread keeps one workspace for all programs, as large as its largest call needed, until
+ * the thread ends or calls this. */
+KILN_API void kiln_release_workspace(void);
+
+/* ---- Plans: the two halves of a call, for language bindings ----
+ *
+ * Bind, read the outputs' layouts, run, release. A program keeps its last few plans, so with
+ * shapes and strides seen lately none of these steps allocates, locks or calls the object's
+ * `bind`. Arrays have the signature's lengths. A view's `strides` may be null for contiguous. */
+
+/* Checks the inputs and works out the outputs' layouts. Keeps the inputs' data pointers and a copy
+ * of `options`; the views themselves need not outlast the call. */
+KILN_API KilnStatus kiln_bind(KilnProgram *program, const KilnView *inputs,
+                              const KilnRunOptions *options, KilnPlan **plan, KilnError *error);
+
+typedef struct {
+    const int64_t *sizes;
+    const int64_t *strides;
+    size_t bytes; /* To allocate. Zero if it is empty or updates an input. */
+} KilnLayout;
+
+/* One for each output, until the plan is released. One that updates an input has its layout. */
+KILN_API const KilnLayout *kiln_plan_outputs(const KilnPlan *plan);
+
+/* Runs into fresh memory: outputs[i] has that layout, is aligned for its dtype and overlaps
+ * nothing. It is ignored for an output that updates an input. A plan may be run many times. */
+KILN_API KilnStatus kiln_plan_run(KilnPlan *plan, void *const *outputs, KilnError *error);
+
+/* Runs into any views, checked as by kiln_run_into. */
+KILN_API KilnStatus kiln_plan_run_into(KilnPlan *plan, const KilnView *outputs, KilnError *error);
+
+/* Hands the plan back to its program. Accepts null. */
+KILN_API void kiln_plan_release(KilnPlan *plan);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
