@@ -1,0 +1,83 @@
+/* The AVX2 target, with FMA and F16C. */
+#ifndef KILN_CORE_RUNTIME_VECTOR_AVX2_H
+#define KILN_CORE_RUNTIME_VECTOR_AVX2_H
+
+#include "core/runtime/vector/lane_masks.h"
+#include "core/runtime/vector/short_memory.h"
+#include "core/runtime/vector/x86.h"
+
+#define DEFINE_SELECT(type, name, mask_type)                                                       \
+    INLINE type name(mask_type mask, type a, type b) {                                             \
+        type result;                                                                               \
+        __asm__("vblendvps %3, %2, %1, %0"                                                         \
+                : "=x"(result)                                                                     \
+                : "x"(b), REGISTER_OR_MEMORY(a), "x"(mask));                                       \
+        return result;                                                                             \
+    }
+DEFINE_SELECT(vu32, select_32, vbool)
+DEFINE_SELECT(ru64, select_64, rbool)
+
+#define any_lane(mask) (__builtin_ia32_movmskps256((vf32)(mask)) != 0)
+
+#define low_bytes(v) ((bytes16)__builtin_ia32_vextractf128_ps256((vf32)(v), 0))
+#define high_bytes(v) ((bytes16)__builtin_ia32_vextractf128_ps256((vf32)(v), 1))
+
+#define load_part_32(p, n) ((vu32)__builtin_ia32_maskloadps256((const vf32 *)(p), first_lanes(n)))
+
+/* A masked store takes some twenty cycles on AMD, so a known count is written in pieces. */
+INLINE void store_known_part(uint8_t *p, vu32 v, int n) {
+    write_pieces(p, low_bytes(v), n < 4 ? 4 * n : 16);
+    if (n > 4)
+        write_pieces(p + 16, high_bytes(v), 4 * (n - 4));
+}
+#define store_part_32(p, v, n)                                                                     \
+    (__builtin_constant_p(n)                                                                       \
+         ? store_known_part((uint8_t *)(p), v, n)                                                  \
+         : __builtin_ia32_maskstoreps256((vf32 *)(p), first_lanes(n), (vf32)(v)))
+
+#define DEFINE_WIDENING(type, dtype, bytes, mnemonic)                                              \
+    UNARY_INSTRUCTION(type, widen_##dtype, bytes16, mnemonic " %1, %0")                            \
+    INLINE type load_full_##dtype(const void *p) {                                                 \
+        type result;                                                                               \
+        __asm__(mnemonic " %1, %0" : "=x"(result) : "m"(ELEMENTS_AT(p, bytes)));                   \
+        return result;                                                                             \
+    }
+DEFINE_WIDENING(vi32, u8, 1, "vpmovzxbd")
+DEFINE_WIDENING(vi32, i8, 1, "vpmovsxbd")
+DEFINE_WIDENING(vi32, u16, 2, "vpmovzxwd")
+DEFINE_WIDENING(vi32, i16, 2, "vpmovsxwd")
+DEFINE_WIDENING(vf32, f16, 2, "vcvtph2ps")
+
+#define LOAD_WIDENED(dtype, bytes, p, n)                                                           \
+    (IS_FULL(n) ? load_full_##dtype(p) : widen_##dtype(read_bytes(p, (bytes) * (n))))
+#define load_u8(p, n) LOAD_WIDENED(u8, 1, p, n)
+#define load_i8(p, n) LOAD_WIDENED(i8, 1, p, n)
+#define load_u16(p, n) LOAD_WIDENED(u16, 2, p, n)
+#define load_i16(p, n) LOAD_WIDENED(i16, 2, p, n)
+#define load_f16(p, n) LOAD_WIDENED(f16, 2, p, n)
+
+BINARY_INSTRUCTION(vu32, shuffle_bytes, "pshufb", a, b)
+UNARY_INSTRUCTION(vu32, join_low_quarters, vu32, "vpermq $8, %1, %0")
+UNARY_INSTRUCTION(bytes16, pack_f16, vf32, "vcvtps2ph $0, %1, %0")
+
+/* Each 128-bit half gathers its bytes at its start, in the order of `first` and `second`. */
+#define GATHER_BYTES(v, first, second)                                                             \
+    shuffle_bytes((vu32)(v), (vu32){first, second, 0, 0, first, second, 0, 0})
+#define pack_16(v, first, second) low_bytes(join_low_quarters(GATHER_BYTES(v, first, second)))
+
+INLINE bytes16 pack_8(vu32 v) {
+    vu32 halves = GATHER_BYTES(v, 0x0C080400, 0x0C080400);
+    bytes16 packed;
+    BINARY_ASM("punpckldq", packed, low_bytes(halves), high_bytes(halves));
+    return packed;
+}
+
+#define store_8(p, v, n) write_bytes(p, pack_8((vu32)(v)), n)
+#define store_16(p, v, n) write_bytes(p, pack_16(v, 0x05040100, 0x0D0C0908), 2 * (n))
+#define store_high_16(p, v, n) write_bytes(p, pack_16(v, 0x07060302, 0x0F0E0B0A), 2 * (n))
+#define store_f16(p, v, n) write_bytes(p, pack_f16(v), 2 * (n))
+#define bits_f16(v) ((vu32)widen_u16(pack_f16(v)))
+#define from_bits_f16(v) widen_f16(pack_16(v, 0x05040100, 0x0D0C0908))
+#define narrow_f16(v) widen_f16(pack_f16(v))
+
+#endif

@@ -1,0 +1,142 @@
+/* Division that rounds, remainders and integer powers, in 32-bit lanes. Integer division never
+ * signals: a lane with a zero divisor holds some number. */
+#ifndef KILN_CORE_RUNTIME_VECTOR_DIVISION_H
+#define KILN_CORE_RUNTIME_VECTOR_DIVISION_H
+
+#include "core/runtime/vector/lanes_32.h"
+
+/* Whether every lane of the variable v is known to be `first`, and that to be positive. */
+#define IS_KNOWN_DIVISOR(v, first)                                                                 \
+    (__builtin_constant_p(first) && (first) > 0 && __builtin_constant_p(SPREAD(v, first)) &&       \
+     SPREAD(v, first) == 0)
+#define SPREAD(v, first) any_bits((vu32)((v) ^ (first)))
+
+INLINE uint32_t any_bits(vu32 v) {
+    FOLD_PAIRS(vu32, bitwise_or_u32, v);
+    return v[0] | v[1];
+}
+
+/* For a below 2^31, the reciprocal rounded up to 32 bits gives the exact quotient. */
+INLINE vi32 divide_31_bits(vi32 a, int32_t divisor) {
+    int log = 31 - __builtin_clz(divisor);
+    if (divisor == 1 << log)
+        return a >> log;
+    uint32_t reciprocal = (uint32_t)((1ULL << (32 + log)) / (uint32_t)divisor + 1);
+    return (vi32)(multiply_high_u32((vu32)a, splat_u32(reciprocal)) >> log);
+}
+
+/* A quotient of doubles is never so close to an integer as to round up to it. */
+typedef VECTOR_OF(double, LANES) doubles;
+#define QUOTIENT_OF_DOUBLES(type, a, b)                                                            \
+    __builtin_convertvector(                                                                       \
+        __builtin_convertvector(a, doubles) / __builtin_convertvector(b, doubles), type)
+
+/* 2^31, from the minimum over -1, converts differently on each architecture. */
+INLINE vi32 divide_any_i32(vi32 a, vi32 b) {
+    return where_i32(eq_i32(b, splat_i32(-1)), -a, QUOTIENT_OF_DOUBLES(vi32, a, b));
+}
+
+INLINE vi32 trunc_divide_i32(vi32 a, vi32 b) {
+    return IS_KNOWN_DIVISOR(b, b[0]) ? a / b : divide_any_i32(a, b);
+}
+
+INLINE vi32 floor_divide_i32(vi32 a, vi32 b) {
+    if (IS_KNOWN_DIVISOR(b, b[0])) {
+        if (!(b[0] & (b[0] - 1)))
+            return a >> __builtin_ctz(b[0]);
+        vi32 sign = a >> 31;
+        return divide_31_bits(a ^ sign, b[0]) ^ sign;
+    }
+    vi32 quotient = divide_any_i32(a, b);
+    return quotient + ((quotient * b != a) & ((a ^ b) >> 31));
+}
+
+INLINE vi32 fmod_i32(vi32 a, vi32 b) {
+    return a - trunc_divide_i32(a, b) * b;
+}
+
+INLINE vi32 remainder_i32(vi32 a, vi32 b) {
+    if (IS_KNOWN_DIVISOR(b, b[0]) && !(b[0] & (b[0] - 1)))
+        return a & (b - 1);
+    return a - floor_divide_i32(a, b) * b;
+}
+
+INLINE vu32 trunc_divide_u32(vu32 a, vu32 b) {
+    return IS_KNOWN_DIVISOR(b, b[0]) ? a / b : QUOTIENT_OF_DOUBLES(vu32, a, b);
+}
+
+INLINE vu32 fmod_u32(vu32 a, vu32 b) {
+    return IS_KNOWN_DIVISOR(b, b[0]) ? a % b : a - QUOTIENT_OF_DOUBLES(vu32, a, b) * b;
+}
+
+#define floor_divide_u32(a, b) trunc_divide_u32(a, b)
+#define remainder_u32(a, b) fmod_u32(a, b)
+
+/* By squaring. A negative exponent leaves 0, but for the bases 1 and -1. */
+#define DEFINE_INTEGER_POWER(S, U)                                                                 \
+    OUT_OF_LINE v##U pow_##U(v##U base, v##U exponent) {                                           \
+        v##U one = splat_##U(1);                                                                   \
+        v##U power = one;                                                                          \
+        while (any_lane(ne_##U(exponent, splat_##U(0)))) {                                         \
+            vbool is_odd = eq_##U(bitwise_and_##U(exponent, one), one);                            \
+            power = where_##U(is_odd, mul_##U(power, base), power);                                \
+            base = mul_##U(base, base);                                                            \
+            exponent = bitwise_right_shift_##U(exponent, one);                                     \
+        }                                                                                          \
+        return power;                                                                              \
+    }                                                                                              \
+    INLINE v##S pow_##S(v##S base, v##S exponent) {                                                \
+        v##S zero = splat_##S(0);                                                                  \
+        v##S one = splat_##S(1);                                                                   \
+        vbool is_negative = lt_##S(exponent, zero);                                                \
+        v##S count = where_##S(is_negative, bitwise_and_##S(exponent, one), exponent);             \
+        v##S power = cast_##U##_##S(pow_##U(cast_##S##_##U(base), cast_##S##_##U(count)));         \
+        return where_##S(is_negative & ne_##S(abs_##S(base), one), zero, power);                   \
+    }
+DEFINE_INTEGER_POWER(i32, u32)
+
+/* Python's division and remainder of floats, step for step as PyTorch derives them from fmod. */
+#define DEFINE_FLOORING(T)                                                                         \
+    INLINE vbool signs_differ_##T(v##T rest, v##T b) {                                             \
+        v##T zero = splat_##T(0);                                                                  \
+        return ne_##T(rest, zero) & (lt_##T(rest, zero) ^ lt_##T(b, zero));                        \
+    }                                                                                              \
+    INLINE v##T remainder_##T(v##T a, v##T b) {                                                    \
+        v##T rest = fmod_##T(a, b);                                                                \
+        return where_##T(signs_differ_##T(rest, b), add_##T(rest, b), rest);                       \
+    }                                                                                              \
+    OUT_OF_LINE v##T floor_divide_##T(v##T a, v##T b) {                                            \
+        v##T zero = splat_##T(0);                                                                  \
+        v##T one = splat_##T(1);                                                                   \
+        v##T rest = fmod_##T(a, b);                                                                \
+        v##T near = div_##T(sub_##T(a, rest), b);                                                  \
+        near = where_##T(signs_differ_##T(rest, b), sub_##T(near, one), near);                     \
+        v##T whole = floor_##T(near);                                                              \
+        whole =                                                                                    \
+            where_##T(gt_##T(sub_##T(near, whole), splat_##T(0.5)), add_##T(whole, one), whole);   \
+        v##T quotient = div_##T(a, b);                                                             \
+        whole = where_##T(eq_##T(near, zero), copysign_##T(zero, quotient), whole);                \
+        return where_##T(eq_##T(b, zero), quotient, whole);                                        \
+    }
+
+/* While the quotient is below `exact`, it is right or one too large, and fma leaves an exact
+ * rest. Other lanes go to libm. */
+#define DEFINE_FMOD(T, type, bits, exact, libm_fmod)                                               \
+    OUT_OF_LINE type fmod_##T(type a, type b) {                                                    \
+        type size = abs_##T(b);                                                                    \
+        type quotient = trunc_##T(abs_##T(a) / size);                                              \
+        type rest = fma_##T(-quotient, size, abs_##T(a));                                          \
+        rest = copysign_##T(rest + (type)((bits)size & (bits)(rest < 0)), a);                      \
+        bits is_exact = (bits)(quotient < (exact)) & (bits)(rest == rest);                         \
+        if (HAS_FMA && !any_lane(cast_u32_bool((vu32)~is_exact)))                                  \
+            return rest;                                                                           \
+        for (unsigned i = 0; i < sizeof a / sizeof a[0]; i++)                                      \
+            if (!HAS_FMA || !is_exact[i])                                                          \
+                rest[i] = libm_fmod(a[i], b[i]);                                                   \
+        return rest;                                                                               \
+    }
+DEFINE_FMOD(f32, vf32, vu32, 0x1p23F, __builtin_fmodf)
+DEFINE_FLOORING(f32)
+#define trunc_divide_f32(a, b) trunc_f32((a) / (b))
+
+#endif

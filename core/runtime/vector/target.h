@@ -1,0 +1,36 @@
+/* Chooses the header that holds all that depends on the instruction set. A target supplies:
+ *
+ * Masks     vbool, and rbool for a register of 64-bit lanes; both take & | ^ and ~.
+ *           COMPARE(TYPE, EQ | NE | LT | LE, a, b), select_32, select_64, keep_32 (or zero),
+ *           any_lane, first_lanes, join_masks, low_mask, high_mask
+ * Memory    load_part_32 and store_part_32 (0 to LANES lanes), load_u8, load_i8, load_u16,
+ *           load_i16, store_8 and store_16 (which truncate), store_high_16,
+ *           load_f16, store_f16, bits_f16, from_bits_f16, narrow_f16
+ * Floats    fma, sqrt, floor, ceil, trunc, round, larger and smaller, as _f32 and as _rf64;
+ *           HAS_FMA, which is 0 if fma rounds twice
+ * Integers  minimum and maximum, as _i32 and as _u32; multiply_high_u32 */
+#ifndef KILN_CORE_RUNTIME_VECTOR_TARGET_H
+#define KILN_CORE_RUNTIME_VECTOR_TARGET_H
+
+#include "core/runtime/vector/types.h"
+
+#if LANES < 16
+#include "core/runtime/vector/lane_masks.h"
+#include "core/runtime/vector/short_memory.h"
+#endif
+
+#ifdef __x86_64__
+#include "core/runtime/vector/x86.h"
+#endif
+
+#if defined(__AVX512F__)
+#include "core/runtime/vector/avx512.h"
+#elif defined(__AVX2__)
+#include "core/runtime/vector/avx2.h"
+#elif defined(__x86_64__)
+#include "core/runtime/vector/sse2.h"
+#else
+#include "core/runtime/vector/neon.h"
+#endif
+
+#endif
