@@ -67,7 +67,8 @@ typedef enum {
  * operator's name is applied to its broadcast operands, so the row is the whole definition. */
 typedef enum {
     RULE_PROMOTING, /* In the operands' promoted type. */
-    RULE_FLOATING,  /* The same, but integers and bools become f32. */
+    RULE_STEPPED,   /* The same, but it jumps, so f16 and bf16 operands are rounded first. */
+    RULE_FLOATING,  /* In the promoted type, but integers and bools become f32. */
     RULE_COMPARING, /* In the promoted type, giving bool. */
     RULE_DEFINED    /* By a function in core/decompose/. */
 } OpRule;
