@@ -1,0 +1,199 @@
+/* Attention: views that bring its operands into the form of the attention routines. */
+#include "core/decompose/random.h"
+#include "core/decompose/rows.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    QUERY,
+    KEY,
+    VALUE,
+    MASK,
+    RANDOM_KEY,
+    FORWARD_OPERANDS,
+    OUTPUT = FORWARD_OPERANDS,
+    LOGSUMEXP,
+    GRAD_OUTPUT,
+    BACKWARD_OPERANDS
+};
+
+#define PARAMETER_COUNT 3
+
+static const char *const tensor_names[] = {[QUERY] = "query", [KEY] = "key", [VALUE] = "value"};
+
+typedef struct {
+    Ir *ir;
+    Shape batch;   /* The broadcast axes before the heads. */
+    Shape per_row; /* [batch..., heads, queries], without heads if no operand has them. */
+    Tensor *operands[BACKWARD_OPERANDS];
+    int64_t parameters[PARAMETER_COUNT];
+} Attention;
+
+/* Counting from the last axis, which is 1. An axis that is not there has size 1. */
+static const Expr *size_from_end(Ir *ir, const Tensor *tensor, int place) {
+    int axis = tensor->shape.rank - place;
+    return axis >= 0 ? tensor->shape.sizes[axis] : index_number(ir, 1);
+}
+
+/* Broadcast to [batch..., tail...], with the batch as one axis. */
+static Tensor *batched(const Attention *attention, Tensor *tensor, Shape tail) {
+    Ir *ir = attention->ir;
+    tensor = tensor_broadcast(ir, tensor, shape_join(ir, attention->batch, tail));
+    Shape count = SHAPE(ir, shape_count(ir, attention->batch));
+    return tensor_reshape(ir, tensor, shape_join(ir, count, tail));
+}
+
+static Tensor *mask_of(const Site *site, const Attention *attention, Shape tail) {
+    Ir *ir = site->ir;
+    Tensor *mask = site_tensor(site, "attn_mask");
+    if (!mask)
+        return NULL;
+    KilnDType dtype = attention->operands[QUERY]->dtype;
+    if (mask->dtype != KILN_BOOL && mask->dtype != KILN_F32 && mask->dtype != dtype)
+        REFUSE(ir, "attn_mask must be bool, f32 or of the query's type");
+    need_broadcast(ir, mask->shape, shape_join(ir, attention->per_row, shape_part(tail, 2, 3)),
+                   "attn_mask must fit the scores");
+    if (mask->dtype != KILN_BOOL)
+        mask = converted_exactly(ir, mask, register_type(dtype));
+    return batched(attention, mask, tail);
+}
+
+static int64_t bits_of(double value) {
+    int64_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static void read_options(const Site *site, Attention *attention) {
+    double dropout = site_real(site, "dropout_p");
+    random_need_probability(site->ir, dropout);
+    if (dropout > 0 && !site_has(site, "seed"))
+        REFUSE(site->ir, "dropout needs a seed");
+    if (dropout > 0)
+        attention->operands[RANDOM_KEY] = random_key_of(site);
+    double scale = site_has(site, "scale") ? site_real(site, "scale") : NAN;
+    if (site_has(site, "scale") && isnan(scale))
+        REFUSE(site->ir, "scale must be a number");
+    attention->parameters[0] = site_int(site, "is_causal");
+    attention->parameters[1] = bits_of(dropout);
+    attention->parameters[2] = bits_of(scale);
+}
+
+static Attention attention_of(const Site *site) {
+    Ir *ir = site->ir;
+    Attention attention = {.ir = ir};
+    Tensor *given[COUNT_OF(tensor_names)];
+    bool has_heads = false;
+    for (int i = 0; i < COUNT_OF(given); i++) {
+        given[i] = site_tensor_as(site, tensor_names[i], site_tensor(site, "query")->dtype);
+        Shape shape = given[i]->shape;
+        if (shape.rank < 2)
+            REFUSE(ir, "%s needs at least two axes", tensor_names[i]);
+        has_heads |= shape.rank > 2;
+        attention.batch =
+            shape_broadcast(ir, attention.batch, shape_part(shape, 0, shape.rank - 3));
+    }
+    const Expr *groups = shape_broadcast(ir, SHAPE(ir, size_from_end(ir, given[KEY], 3)),
+                                         SHAPE(ir, size_from_end(ir, given[VALUE], 3)))
+                             .sizes[0];
+    const Expr *heads = size_from_end(ir, given[QUERY], 3);
+    if (index_is(heads, 1))
+        heads = groups;
+    if (heads != groups && !ir_require_equal(ir, index_mod(ir, heads, groups), index_number(ir, 0),
+                                             "the query's heads must be a multiple of the key's"))
+        REFUSE(ir, "the query's %s heads are no multiple of the key's %s", expr_text(ir, heads),
+               expr_text(ir, groups));
+    const Expr *queries = size_from_end(ir, given[QUERY], 2);
+    const Expr *depth =
+        need_equal(ir, size_from_end(ir, given[QUERY], 1), size_from_end(ir, given[KEY], 1),
+                   "query and key must have the same last size");
+    const Expr *keys =
+        need_equal(ir, size_from_end(ir, given[KEY], 2), size_from_end(ir, given[VALUE], 2),
+                   "there must be a value for each key");
+    const Expr *width = size_from_end(ir, given[VALUE], 1);
+
+    attention.per_row =
+        shape_join(ir, attention.batch, has_heads ? SHAPE(ir, heads, queries) : SHAPE(ir, queries));
+    attention.operands[QUERY] = batched(&attention, given[QUERY], SHAPE(ir, heads, queries, depth));
+    attention.operands[KEY] = batched(&attention, given[KEY], SHAPE(ir, groups, keys, depth));
+    attention.operands[VALUE] = batched(&attention, given[VALUE], SHAPE(ir, groups, keys, width));
+    attention.operands[MASK] = mask_of(site, &attention, SHAPE(ir, heads, queries, keys));
+    read_options(site, &attention);
+    return attention;
+}
+
+/* [B, H, Tq], as the routine has it. */
+static Shape routine_rows(const Attention *attention) {
+    return shape_part(attention->operands[QUERY]->shape, 0, 3);
+}
+
+static Shape with_width(const Attention *attention, Shape rows) {
+    return shape_join(attention->ir, rows, shape_part(attention->operands[VALUE]->shape, 3, 4));
+}
+
+void define_attention_forward(Site *site) {
+    Ir *ir = site->ir;
+    Attention attention = attention_of(site);
+    KilnDType dtype = attention.operands[QUERY]->dtype;
+    Shape rows = routine_rows(&attention);
+    Call *call = call_create(ir, CALL_ATTENTION, FORWARD_OPERANDS, attention.operands,
+                             PARAMETER_COUNT, attention.parameters);
+    Tensor *output = call_add_result(ir, call, dtype, with_width(&attention, rows));
+    Tensor *logsumexp = call_add_result(ir, call, register_type(dtype), rows);
+    site_give(site, tensor_reshape(ir, output, with_width(&attention, attention.per_row)));
+    if (site->node->result_count > 1)
+        site_give(site, tensor_reshape(ir, logsumexp, attention.per_row));
+}
+
+void define_attention(Site *site) {
+    define_attention_forward(site);
+}
+
+/* Undoes `batched`: the gradient of a broadcast operand is summed over its copies. */
+static Tensor *gradient_for(const Attention *attention, const Tensor *operand, Tensor *gradient) {
+    Ir *ir = attention->ir;
+    Shape shape = shape_join(ir, attention->batch, shape_part(gradient->shape, 1, 4));
+    gradient = tensor_reshape(ir, gradient, shape);
+    AxisMask copied = 0;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (index_is(size_from_end(ir, operand, shape.rank - axis), 1) &&
+            !index_is(shape.sizes[axis], 1))
+            copied |= axis_bit(axis);
+    }
+    if (copied) {
+        Rows rows = rows_along(ir, shape, copied);
+        const Expr *total = rows_reduce(&rows, OP_add, tensor_element(ir, gradient, shape));
+        gradient = rows_result(&rows, gradient->dtype, total);
+    }
+    return tensor_reshape(ir, gradient, operand->shape);
+}
+
+static Tensor *forward_result(const Site *site, const char *name, KilnDType dtype, Shape expected,
+                              Shape routine_shape) {
+    Tensor *tensor = site_tensor_as(site, name, dtype);
+    need_shape(site->ir, tensor->shape, expected,
+               "grad_output, output and logsumexp must have the shapes of attention's results");
+    return tensor_reshape(site->ir, tensor_broadcast(site->ir, tensor, expected), routine_shape);
+}
+
+void define_attention_backward(Site *site) {
+    Ir *ir = site->ir;
+    Attention attention = attention_of(site);
+    Tensor **operands = attention.operands;
+    KilnDType dtype = operands[QUERY]->dtype;
+    Shape rows = routine_rows(&attention);
+    Shape output = with_width(&attention, attention.per_row);
+    operands[OUTPUT] = forward_result(site, "output", dtype, output, with_width(&attention, rows));
+    operands[LOGSUMEXP] =
+        forward_result(site, "logsumexp", register_type(dtype), attention.per_row, rows);
+    operands[GRAD_OUTPUT] =
+        forward_result(site, "grad_output", dtype, output, operands[OUTPUT]->shape);
+    Call *call = call_create(ir, CALL_ATTENTION_BACKWARD, BACKWARD_OPERANDS, operands,
+                             PARAMETER_COUNT, attention.parameters);
+    Tensor *gradients[COUNT_OF(tensor_names)];
+    for (int i = 0; i < COUNT_OF(gradients); i++)
+        gradients[i] = call_add_result(ir, call, dtype, operands[i]->shape);
+    for (int i = 0; i < COUNT_OF(gradients); i++)
+        site_give(site, gradient_for(&attention, site_tensor(site, tensor_names[i]), gradients[i]));
+}

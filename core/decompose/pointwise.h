@@ -1,0 +1,28 @@
+/* What the definitions of pointwise operators share. */
+#ifndef KILN_CORE_DECOMPOSE_POINTWISE_H
+#define KILN_CORE_DECOMPOSE_POINTWISE_H
+
+#include "core/decompose/site.h"
+
+#define MAX_POINTWISE_OPERANDS 3
+
+typedef struct {
+    Site *site;
+    int count;
+    Operand operands[MAX_POINTWISE_OPERANDS];
+    KilnDType dtype; /* Promoted. */
+    Shape shape;     /* Broadcast. */
+    bool is_scalar;  /* As all operands are: it computes as Python would, and gives a scalar. */
+} Pointwise;
+
+/* Over the node's tensors and operands, in order, leaving out those that are none. */
+Pointwise pointwise_begin(Site *site);
+
+/* operand_wide and operand_exact, in the promoted type. */
+const Expr *pointwise_wide(const Pointwise *pointwise, int operand);
+const Expr *pointwise_exact(const Pointwise *pointwise, int operand);
+
+/* The result is bool if the body is, and otherwise of the promoted type. */
+void pointwise_give(const Pointwise *pointwise, const Expr *body);
+
+#endif

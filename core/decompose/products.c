@@ -1,0 +1,80 @@
+/* Matrix products: views that bring their operands into the form of the product routine. */
+#include "core/decompose/views.h"
+
+static Tensor *product_call(Ir *ir, Tensor *left, Tensor *right) {
+    int last = left->shape.rank - 1;
+    Shape shape = shape_resized(ir, left->shape, last, right->shape.sizes[last]);
+    need_size_within_limit(ir, left->dtype, shape);
+    Tensor *operands[] = {left, right};
+    Call *call = call_create(ir, CALL_PRODUCT, COUNT_OF(operands), operands, 0, NULL);
+    return call_add_result(ir, call, left->dtype, shape);
+}
+
+static Tensor *with_batch(Ir *ir, Tensor *matrices, Shape batch) {
+    int rank = matrices->shape.rank;
+    return tensor_broadcast(ir, matrices,
+                            shape_join(ir, batch, shape_part(matrices->shape, rank - 2, rank)));
+}
+
+/* Both have at least two axes. */
+static Tensor *matrix_product(Ir *ir, Tensor *left, Tensor *right) {
+    Shape left_batch = shape_part(left->shape, 0, left->shape.rank - 2);
+    Shape right_batch = shape_part(right->shape, 0, right->shape.rank - 2);
+    const Expr *rows = left->shape.sizes[left_batch.rank];
+    const Expr *columns = right->shape.sizes[right_batch.rank + 1];
+    const Expr *inner =
+        need_equal(ir, left->shape.sizes[left_batch.rank + 1], right->shape.sizes[right_batch.rank],
+                   "the inner sizes of a product must be equal");
+    Shape batch = shape_broadcast(ir, left_batch, right_batch);
+    if (!index_is(shape_count(ir, right_batch), 1)) {
+        left = with_batch(ir, left, batch);
+        return product_call(ir, left, with_batch(ir, right, batch));
+    }
+    /* One matrix on the right serves all rows at once. */
+    left = tensor_reshape(ir, left, SHAPE(ir, index_mul(ir, shape_count(ir, batch), rows), inner));
+    Tensor *product = product_call(ir, left, tensor_reshape(ir, right, SHAPE(ir, inner, columns)));
+    return tensor_reshape(ir, product, shape_join(ir, batch, SHAPE(ir, rows, columns)));
+}
+
+/* A vector stands for a row on the left and for a column on the right. */
+static Tensor *general_product(Ir *ir, Tensor *left, Tensor *right) {
+    if (!left->shape.rank || !right->shape.rank)
+        REFUSE(ir, "both operands need at least one axis");
+    bool is_row = left->shape.rank == 1;
+    bool is_column = right->shape.rank == 1;
+    if (is_row)
+        left = view_unsqueezed(ir, left, 0);
+    if (is_column)
+        right = view_unsqueezed(ir, right, 1);
+    Tensor *product = matrix_product(ir, left, right);
+    int rank = product->shape.rank;
+    return view_squeezed(ir, product,
+                         (is_row ? axis_bit(rank - 2) : 0) | (is_column ? axis_bit(rank - 1) : 0));
+}
+
+void define_matmul(Site *site) {
+    Tensor *left = site_tensor(site, "input");
+    site_give(site, general_product(site->ir, left, site_tensor_as(site, "other", left->dtype)));
+}
+
+void define_linear(Site *site) {
+    Ir *ir = site->ir;
+    Tensor *input = site_tensor(site, "input");
+    KilnDType dtype = input->dtype;
+    Tensor *weight = site_tensor_as(site, "weight", dtype);
+    Tensor *bias = site_tensor_as(site, "bias", dtype);
+    if (weight->shape.rank > 2)
+        REFUSE(ir, "weight must have one or two axes");
+    if (weight->shape.rank == 2)
+        weight = view_transposed(ir, weight, 0, 1);
+    Tensor *product = general_product(ir, input, weight);
+    if (!bias) {
+        site_give(site, product);
+        return;
+    }
+    Shape shape = product->shape;
+    need_broadcast(ir, bias->shape, shape, "bias must fit the product");
+    const Expr *term = tensor_element(ir, product, shape);
+    const Expr *sum = plus(ir, term, tensor_element(ir, bias, shape));
+    site_give_map(site, dtype, shape, as_result(ir, dtype, sum));
+}

@@ -1,0 +1,177 @@
+/* Reductions along any set of axes, and running sums. */
+#include "core/decompose/rows.h"
+#include "core/decompose/views.h"
+
+#include <math.h>
+
+/* As in PyTorch, an empty list of dims means all of them. */
+static Rows reduced_rows(const Site *site, const Tensor *input) {
+    int rank = input->shape.rank;
+    AxisMask along = site_axes(site, "dim", rank);
+    return rows_along(site->ir, input->shape, along ? along : axis_range(0, rank));
+}
+
+static void give_reduced(Site *site, const Rows *rows, KilnDType dtype, const Expr *value) {
+    Tensor *result = rows_result(rows, dtype, value);
+    site_give(site, view_squeezed(site->ir, result, site_int(site, "keepdim") ? 0 : rows->along));
+}
+
+static KilnDType accumulated_dtype(const Site *site, const Tensor *input) {
+    return site_dtype(site, "dtype", dtype_is_floating(input->dtype) ? input->dtype : KILN_I64);
+}
+
+static Tensor *converted_if_needed(Ir *ir, Tensor *input, KilnDType dtype) {
+    return input->dtype == dtype ? input : converted_exactly(ir, input, dtype);
+}
+
+static void give_accumulated(Site *site, Op combine) {
+    Tensor *input = site_tensor(site, "input");
+    KilnDType dtype = accumulated_dtype(site, input);
+    Rows rows = reduced_rows(site, input);
+    const Expr *x = rows_read(&rows, converted_if_needed(site->ir, input, dtype), dtype);
+    give_reduced(site, &rows, dtype, rows_reduce(&rows, combine, x));
+}
+
+void define_sum(Site *site) {
+    give_accumulated(site, OP_add);
+}
+
+void define_prod(Site *site) {
+    give_accumulated(site, OP_mul);
+}
+
+void define_mean(Site *site) {
+    Tensor *input = site_tensor(site, "input");
+    KilnDType dtype = site_dtype(site, "dtype", input->dtype);
+    if (!dtype_is_floating(dtype))
+        REFUSE(site->ir, "it needs a floating input or dtype, not %s", dtype_info[dtype].name);
+    Rows rows = reduced_rows(site, input);
+    give_reduced(site, &rows, dtype, rows_mean(&rows, rows_read(&rows, input, dtype)));
+}
+
+static void need_elements(const Rows *rows) {
+    for (int axis = 0; axis < rows->shape.rank; axis++) {
+        if (rows->along & axis_bit(axis))
+            need_at_least(rows->ir, rows->shape.sizes[axis], 1,
+                          "the size of an axis that is searched for an extreme must not be zero");
+    }
+}
+
+static const Expr *exact_element(const Rows *rows, Tensor *input, KilnDType dtype) {
+    return rows_read(rows, converted_exactly(rows->ir, input, dtype), dtype);
+}
+
+static void give_extreme(Site *site, Op combine) {
+    Tensor *input = site_tensor(site, "input");
+    Rows rows = reduced_rows(site, input);
+    need_elements(&rows);
+    const Expr *x = exact_element(&rows, input, input->dtype);
+    give_reduced(site, &rows, input->dtype, rows_reduce(&rows, combine, x));
+}
+
+void define_amax(Site *site) {
+    give_extreme(site, OP_maximum);
+}
+
+void define_amin(Site *site) {
+    give_extreme(site, OP_minimum);
+}
+
+/* The first position that holds the extreme, or a NaN. */
+static void give_position_of_extreme(Site *site, Op combine) {
+    Ir *ir = site->ir;
+    Tensor *input = site_tensor(site, "input");
+    Shape shape = input->shape;
+    bool has_axis = site_has(site, "dim");
+    int axis = has_axis ? site_axis(site, "dim", shape.rank) : 0;
+    Rows rows = rows_along(ir, shape, has_axis ? axis_bit(axis) : axis_range(0, shape.rank));
+    need_elements(&rows);
+    const Expr **axes = shape_axes(ir, shape);
+    const Expr *position =
+        has_axis && shape.rank ? axes[axis] : index_flatten(ir, shape.rank, shape.sizes, axes);
+
+    const Expr *x = exact_element(&rows, input, input->dtype);
+    const Expr *is_extreme = APPLY(ir, OP_eq, x, rows_reduce(&rows, combine, x));
+    if (dtype_is_floating(input->dtype))
+        is_extreme = APPLY(ir, OP_bitwise_or, is_extreme, APPLY(ir, OP_ne, x, x));
+    KilnDType type = rows_length(&rows)->high <= INT32_MAX ? KILN_I32 : KILN_I64;
+    const Expr *candidate = choose(ir, is_extreme, expr_from_index(ir, type, position),
+                                   expr_identity(ir, OP_minimum, type));
+    give_reduced(site, &rows, KILN_I64, rows_reduce(&rows, OP_minimum, candidate));
+}
+
+void define_argmax(Site *site) {
+    give_position_of_extreme(site, OP_maximum);
+}
+
+void define_argmin(Site *site) {
+    give_position_of_extreme(site, OP_minimum);
+}
+
+/* Here PyTorch takes an empty list of dims to mean none, and keeps u8. */
+static void give_truth(Site *site, Op combine) {
+    Tensor *input = site_tensor(site, "input");
+    int rank = input->shape.rank;
+    AxisMask along = site_has(site, "dim") ? site_axes(site, "dim", rank) : axis_range(0, rank);
+    Rows rows = rows_along(site->ir, input->shape, along);
+    const Expr *truth = rows_reduce(&rows, combine, exact_element(&rows, input, KILN_BOOL));
+    give_reduced(site, &rows, input->dtype == KILN_U8 ? KILN_U8 : KILN_BOOL, truth);
+}
+
+void define_all(Site *site) {
+    give_truth(site, OP_bitwise_and);
+}
+
+void define_any(Site *site) {
+    give_truth(site, OP_bitwise_or);
+}
+
+/* In f64, where the square of any f32 neither overflows nor vanishes. */
+static void give_spread(Site *site, bool takes_root) {
+    Ir *ir = site->ir;
+    Tensor *input = site_tensor(site, "input");
+    Rows rows = reduced_rows(site, input);
+    const Expr *x = rows_read(&rows, input, KILN_F64);
+    const Expr *deviation = minus(ir, x, rows_mean(&rows, x));
+    const Expr *squares = rows_reduce(&rows, OP_add, squared(ir, deviation));
+    const Expr *freedom = minus(ir, expr_from_index(ir, KILN_F64, rows_length(&rows)),
+                                like(ir, x, site_real(site, "correction")));
+    const Expr *variance = over(ir, squares, APPLY(ir, OP_maximum, freedom, like(ir, x, 0)));
+    give_reduced(site, &rows, input->dtype, takes_root ? APPLY(ir, OP_sqrt, variance) : variance);
+}
+
+void define_var(Site *site) {
+    give_spread(site, false);
+}
+
+void define_std(Site *site) {
+    give_spread(site, true);
+}
+
+void define_logsumexp(Site *site) {
+    Ir *ir = site->ir;
+    Tensor *input = site_tensor(site, "input");
+    KilnDType dtype = dtype_is_floating(input->dtype) ? input->dtype : KILN_F32;
+    Rows rows = reduced_rows(site, input);
+    const Expr *x = exact_element(&rows, input, dtype);
+    /* An infinite peak is the answer, so this maximum must not miss a NaN. */
+    const Expr *peak = rows_reduce(&rows, OP_maximum, x);
+    const Expr *exponential = APPLY(ir, SCALAR_EXP_NONPOSITIVE, minus(ir, x, peak));
+    const Expr *finite = plus(ir, peak, APPLY(ir, OP_log, rows_reduce(&rows, OP_add, exponential)));
+    const Expr *is_infinite = APPLY(ir, OP_eq, APPLY(ir, OP_abs, peak), like(ir, x, INFINITY));
+    give_reduced(site, &rows, dtype, choose(ir, is_infinite, peak, finite));
+}
+
+void define_cumsum(Site *site) {
+    Ir *ir = site->ir;
+    Tensor *input = site_tensor(site, "input");
+    KilnDType dtype = accumulated_dtype(site, input);
+    if (dtype == KILN_BOOL)
+        REFUSE(ir, "dtype must not be bool");
+    int axis = site_axis(site, "dim", input->shape.rank);
+    Tensor *terms = view_with_an_axis(ir, converted_if_needed(ir, input, dtype));
+    terms = view_in_three(ir, terms, axis, axis + 1);
+    Call *call = call_create(ir, CALL_SCAN, 1, &terms, 0, NULL);
+    Tensor *sums = call_add_result(ir, call, dtype, terms->shape);
+    site_give(site, tensor_reshape(ir, sums, input->shape));
+}

@@ -1,0 +1,52 @@
+#include "core/decompose/rows.h"
+
+Rows rows_along(Ir *ir, Shape shape, AxisMask along) {
+    const Expr *sizes[MAX_TENSOR_RANK];
+    along &= axis_range(0, shape.rank);
+    for (int axis = 0; axis < shape.rank; axis++)
+        sizes[axis] = along & axis_bit(axis) ? index_number(ir, 1) : shape.sizes[axis];
+    return (Rows){ir, shape, along, shape_of(ir, shape.rank, sizes)};
+}
+
+const Expr *rows_read(const Rows *rows, Tensor *tensor, KilnDType dtype) {
+    return expr_cast(rows->ir, register_type(dtype), tensor_element(rows->ir, tensor, rows->shape));
+}
+
+const Expr *rows_reduce(const Rows *rows, ScalarOp combine, const Expr *value) {
+    if (!rows->along)
+        return rows_keep_per_row(rows, value);
+    Tensor *reduced = tensor_reduce(rows->ir, combine, rows->shape, rows->along, value);
+    return tensor_element(rows->ir, reduced, rows->shape);
+}
+
+const Expr *rows_mean(const Rows *rows, const Expr *value) {
+    const Expr *total = rows_reduce(rows, OP_add, value);
+    const Expr *count = expr_from_index(rows->ir, value->type, rows_length(rows));
+    return rows_keep_per_row(rows, over(rows->ir, total, count));
+}
+
+const Expr *rows_keep_per_row(const Rows *rows, const Expr *value) {
+    return tensor_element(rows->ir, rows_result(rows, value->type, value), rows->shape);
+}
+
+const Expr *rows_keep_per_element(const Rows *rows, const Expr *value) {
+    Tensor *kept = tensor_map(rows->ir, value->type, rows->shape, value);
+    return tensor_element(rows->ir, kept, rows->shape);
+}
+
+const Expr *rows_length(const Rows *rows) {
+    return shape_count(rows->ir, shape_without(rows->ir, rows->shape, ~rows->along));
+}
+
+Tensor *rows_result(const Rows *rows, KilnDType dtype, const Expr *value) {
+    return tensor_map(rows->ir, dtype, rows->per_row, as_result(rows->ir, dtype, value));
+}
+
+/* The peak may miss a NaN, which then reaches the whole row through the total. */
+Exponentials rows_exponentials(const Rows *rows, const Expr *x) {
+    Ir *ir = rows->ir;
+    const Expr *peak = rows_reduce(rows, SCALAR_LARGER, x);
+    const Expr *exponential =
+        rows_keep_per_element(rows, APPLY(ir, SCALAR_EXP_NONPOSITIVE, minus(ir, x, peak)));
+    return (Exponentials){peak, exponential, rows_reduce(rows, OP_add, exponential)};
+}
