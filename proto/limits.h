@@ -31,6 +31,9 @@
 /* Terms in one index expression. Products of sums of symbols would grow without end. */
 #define LIMIT_INDEX_TERMS 256
 
+/* Expressions are walked by recursion. Only sizes computed from sizes can nest this deeply. */
+#define LIMIT_EXPRESSION_HEIGHT 500
+
 /* Generated C for one graph. `cc` takes minutes on this much. */
 #define LIMIT_SOURCE_BYTES ((size_t)64 << 20)
 

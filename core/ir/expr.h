@@ -49,10 +49,11 @@ typedef enum {
 typedef uint64_t AxisMask;
 
 enum {
-    HAS_READ = 1,    /* Or a load: it depends on data. */
-    HAS_FAULT = 2,   /* Evaluating it can raise. */
-    HAS_GUARD = 4,   /* A test of an index, or a guarded one. */
-    HAS_QUOTIENT = 8 /* Of an axis. */
+    HAS_READ = 1,  /* Or a load: it depends on data. */
+    HAS_FAULT = 2, /* Evaluating it can raise. */
+    HAS_GUARD = 4,
+    HAS_TEST = 8,
+    HAS_QUOTIENT = 16 /* Of an axis. */
 };
 
 struct Expr {
@@ -60,6 +61,7 @@ struct Expr {
     uint32_t id; /* In order of creation, so operands come first. */
     uint16_t flags;
     uint16_t height;
+    int passes;        /* How deeply reductions nest in it. */
     AxisMask axes;     /* The loop variables that it depends on. */
     int64_t low, high; /* An index's bounds; INT64_MIN and INT64_MAX where there are none. */
     const Expr *const *operands;
@@ -74,7 +76,11 @@ struct Expr {
         double real;
         Tensor *tensor;
     };
-    int64_t other_number;
+    int64_t other_number; /* For one that can raise, the node to blame. */
+
+    /* What the walk numbered `visit` made of it; see core/ir/rewrite.h. */
+    uint32_t visit;
+    const Expr *rewritten;
 };
 
 /* Constants. Either converts as a cast to `dtype` would, and gives dtype's register type. */
@@ -109,5 +115,11 @@ const Expr *expr_reduce(Ir *ir, ScalarOp combine, AxisMask axes, const Expr *val
 const Expr *expr_identity(Ir *ir, ScalarOp combine, KilnDType type);
 
 const char *scalar_op_name(ScalarOp op);
+
+/* Whether it calls a function of the maths preludes. */
+bool expr_is_maths(const Expr *expr);
+
+/* Roughly the vector instructions that it takes, its operands aside. */
+int expr_cost(const Expr *expr);
 
 #endif

@@ -41,6 +41,38 @@ static inline bool index_is(const Expr *index, int64_t value) {
     return index_is_number(index) && index->number == value;
 }
 
+/* Any index is a constant plus terms with coefficients, and a term is a product of atoms. */
+static inline int64_t index_constant_part(const Expr *index) {
+    return index->kind == EXPR_SUM ? index->number : 0;
+}
+
+static inline int index_term_count(const Expr *index) {
+    return index->kind == EXPR_SUM ? index->count : 1;
+}
+
+static inline const Expr *index_term(const Expr *index, int at) {
+    return index->kind == EXPR_SUM ? index->operands[at] : index;
+}
+
+static inline int64_t index_coefficient(const Expr *index, int at) {
+    return index->kind == EXPR_SUM ? index->coefficients[at] : 1;
+}
+
+static inline int term_factor_count(const Expr *term) {
+    return term->kind == EXPR_PRODUCT ? term->count : 1;
+}
+
+static inline const Expr *term_factor(const Expr *term, int at) {
+    return term->kind == EXPR_PRODUCT ? term->operands[at] : term;
+}
+
+static inline AxisMask axis_bit(int position) {
+    return (AxisMask)1 << position;
+}
+
+/* The constant and the terms that depend on symbols alone. */
+const Expr *index_fixed_part(Ir *ir, const Expr *index);
+
 /* True only if left <= right for every value of the symbols and axes. */
 bool index_proves_at_most(Ir *ir, const Expr *left, const Expr *right);
 

@@ -33,7 +33,9 @@ typedef struct {
 
     Table interned_exprs;
     Table interned_tensors;
+    Table required; /* The requirements' margins. */
     uint32_t expr_count;
+    uint32_t visit_count;
 } Ir;
 
 /* Needs left <= right. False if that can never hold; checked at run time unless it always does. */

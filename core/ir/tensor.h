@@ -37,6 +37,7 @@ typedef struct {
     LIST(Tensor *) operands; /* Null where an optional one is absent. */
     LIST(Tensor *) results;
     LIST(int64_t) parameters;
+    Tensor *anchor; /* The tensor that gives the call its place in the order. */
 } Call;
 
 struct Tensor {

@@ -1,0 +1,77 @@
+#include "core/ir/intern.h"
+
+#include "proto/limits.h"
+
+#include <string.h>
+
+static void derive(Ir *ir, Expr *expr) {
+    for (int i = 0; i < expr->count; i++) {
+        const Expr *operand = expr->operands[i];
+        expr->flags |= operand->flags;
+        expr->axes |= operand->axes;
+        if (operand->height >= expr->height)
+            expr->height = operand->height + 1;
+        if (operand->passes > expr->passes)
+            expr->passes = operand->passes;
+    }
+    if (expr->height > LIMIT_EXPRESSION_HEIGHT)
+        arena_fail(ir->arena, KILN_ERROR_LIMIT, "a size expression nests more than %d deep",
+                   LIMIT_EXPRESSION_HEIGHT);
+
+    switch (expr->kind) {
+    case EXPR_AXIS:
+        expr->axes |= (AxisMask)1 << expr->number;
+        break;
+    case EXPR_REDUCE:
+        expr->axes &= ~(AxisMask)expr->number;
+        expr->passes++;
+        break;
+    case EXPR_READ:
+    case EXPR_LOAD:
+        expr->flags |= HAS_READ;
+        break;
+    case EXPR_CHECKED:
+    case EXPR_DIVISOR:
+        expr->flags |= HAS_FAULT;
+        break;
+    case EXPR_GUARDED:
+        expr->flags |= HAS_GUARD;
+        break;
+    case EXPR_TEST:
+        expr->flags |= HAS_TEST;
+        break;
+    case EXPR_QUOTIENT:
+        expr->flags |= expr->axes ? HAS_QUOTIENT : 0;
+        break;
+    default:
+        break;
+    }
+}
+
+const Expr *intern(Ir *ir, Expr pattern) {
+    enum {
+        HEAD_WORDS = 3
+    };
+    uint64_t key[HEAD_WORDS + 2 * pattern.count];
+    key[0] = (uint64_t)pattern.kind | (uint64_t)pattern.type << 8 | (uint64_t)pattern.op << 16;
+    key[1] = (uint64_t)pattern.number;
+    key[2] = (uint64_t)pattern.other_number;
+    size_t words = HEAD_WORDS;
+    for (int i = 0; i < pattern.count; i++) {
+        key[words++] = pattern.operands[i]->id;
+        if (pattern.coefficients)
+            key[words++] = (uint64_t)pattern.coefficients[i];
+    }
+    Expr *expr = table_get(&ir->interned_exprs, key, words * sizeof key[0]);
+    if (expr)
+        return expr;
+
+    expr = COPY_ARRAY(ir->arena, Expr, &pattern, 1);
+    expr->id = ir->expr_count++;
+    expr->operands = COPY_ARRAY(ir->arena, const Expr *, pattern.operands, pattern.count);
+    if (pattern.coefficients)
+        expr->coefficients = COPY_ARRAY(ir->arena, int64_t, pattern.coefficients, pattern.count);
+    derive(ir, expr);
+    table_put(ir->arena, &ir->interned_exprs, key, words * sizeof key[0], expr);
+    return expr;
+}

@@ -1,0 +1,34 @@
+/* An index taken apart into terms, for the rules of core/ir/index.h. A term is an atom (any kind
+ * of index but a sum or a product) or a product of atoms in order of id. */
+#ifndef KILN_CORE_IR_POLYNOMIAL_H
+#define KILN_CORE_IR_POLYNOMIAL_H
+
+#include "core/ir/intern.h"
+#include "proto/limits.h"
+
+typedef struct {
+    int count;
+    int64_t constant;
+    const Expr *terms[LIMIT_INDEX_TERMS]; /* In order of id. */
+    int64_t coefficients[LIMIT_INDEX_TERMS];
+} Polynomial;
+
+static inline void polynomial_clear(Polynomial *sum) {
+    sum->count = 0;
+    sum->constant = 0;
+}
+
+/* Adds scale * index. */
+void polynomial_add(Ir *ir, Polynomial *sum, const Expr *index, int64_t scale);
+const Expr *polynomial_finish(Ir *ir, const Polynomial *sum);
+
+/* term / divisor, or null unless the divisor's factors are all among the term's. */
+const Expr *term_divide(Ir *ir, const Expr *term, const Expr *divisor);
+
+/* Writes index as coefficient * atom + rest, with no factor `atom` in rest. */
+void index_separate(Ir *ir, const Expr *index, const Expr *atom, const Expr **coefficient,
+                    const Expr **rest);
+
+int64_t floor_divide(int64_t left, int64_t right);
+
+#endif

@@ -1,0 +1,198 @@
+#include "core/ir/tensor.h"
+
+Shape shape_of(Ir *ir, int rank, const Expr *const *sizes) {
+    return (Shape){rank, COPY_ARRAY(ir->arena, const Expr *, sizes, rank)};
+}
+
+bool shape_equal(Shape left, Shape right) {
+    bool equal = left.rank == right.rank;
+    for (int k = 0; equal && k < left.rank; k++)
+        equal = left.sizes[k] == right.sizes[k];
+    return equal;
+}
+
+const Expr *shape_count(Ir *ir, Shape shape) {
+    return index_product(ir, shape.rank, shape.sizes);
+}
+
+const Expr **shape_axes(Ir *ir, Shape shape) {
+    const Expr **axes = NEW_ARRAY(ir->arena, const Expr *,
+                                  shape.rank > MAX_TENSOR_RANK ? shape.rank : MAX_TENSOR_RANK);
+    for (int k = 0; k < shape.rank; k++)
+        axes[k] = index_axis(ir, k, shape.sizes[k]);
+    return axes;
+}
+
+const Expr **shape_contiguous_strides(Ir *ir, Shape shape) {
+    const Expr **strides = NEW_ARRAY(ir->arena, const Expr *, shape.rank);
+    const Expr *stride = index_number(ir, 1);
+    for (int k = shape.rank - 1; k >= 0; k--) {
+        strides[k] = stride;
+        if (k && !index_is(shape.sizes[k], 0))
+            stride = index_mul(ir, stride, shape.sizes[k]);
+    }
+    return strides;
+}
+
+static Tensor *add_tensor(Ir *ir, Tensor pattern) {
+    Tensor *tensor = COPY_ARRAY(ir->arena, Tensor, &pattern, 1);
+    tensor->id = ir->tensors.count;
+    tensor->node = ir->node;
+    tensor->shape = shape_of(ir, pattern.shape.rank, pattern.shape.sizes);
+    tensor->domain = shape_of(ir, pattern.domain.rank, pattern.domain.sizes);
+    PUSH(ir->arena, ir->tensors, tensor);
+    return tensor;
+}
+
+Tensor *tensor_memory(Ir *ir, KilnDType dtype, Shape shape, const Expr *const *strides) {
+    Tensor *tensor =
+        add_tensor(ir, (Tensor){.kind = TENSOR_MEMORY, .dtype = dtype, .shape = shape});
+    tensor->home = tensor;
+    tensor->offset = index_number(ir, 0);
+    tensor->strides = strides ? COPY_ARRAY(ir->arena, const Expr *, strides, shape.rank)
+                              : shape_contiguous_strides(ir, shape);
+    return tensor;
+}
+
+Tensor *tensor_input(Ir *ir, int position, KilnDType dtype, Shape shape,
+                     const Expr *const *strides) {
+    Tensor *tensor = tensor_memory(ir, dtype, shape, strides);
+    tensor->kind = TENSOR_INPUT;
+    tensor->input = position;
+    return tensor;
+}
+
+static Tensor *defined(Ir *ir, Tensor pattern) {
+    if (pattern.body->type != dtype_info[pattern.dtype].computed_as ||
+        pattern.domain.rank > MAX_TENSOR_RANK || pattern.body->axes >> pattern.domain.rank)
+        arena_fail(ir->arena, KILN_ERROR_INTERNAL, "node %d has an ill-formed definition",
+                   ir->node);
+    enum {
+        HEAD_WORDS = 4
+    };
+    uint32_t key[HEAD_WORDS + MAX_TENSOR_RANK] = {
+        pattern.body->id, pattern.dtype, (uint32_t)pattern.reduced, (uint32_t)pattern.combine};
+    for (int k = 0; k < pattern.domain.rank; k++)
+        key[HEAD_WORDS + k] = pattern.domain.sizes[k]->id;
+    size_t length = (HEAD_WORDS + pattern.domain.rank) * sizeof key[0];
+    Tensor *tensor = table_get(&ir->interned_tensors, key, length);
+    if (!tensor) {
+        tensor = add_tensor(ir, pattern);
+        table_put(ir->arena, &ir->interned_tensors, key, length, tensor);
+    }
+    return tensor;
+}
+
+Tensor *tensor_map(Ir *ir, KilnDType dtype, Shape shape, const Expr *body) {
+    if (body->kind == EXPR_READ && body->tensor->dtype == dtype &&
+        shape_equal(body->tensor->shape, shape) && body == tensor_element(ir, body->tensor, shape))
+        return body->tensor;
+    return defined(
+        ir, (Tensor){
+                .kind = TENSOR_MAP, .dtype = dtype, .shape = shape, .domain = shape, .body = body});
+}
+
+Tensor *tensor_reduce(Ir *ir, ScalarOp combine, Shape domain, AxisMask reduced, const Expr *body) {
+    const Expr *sizes[domain.rank + 1];
+    bool combines_nothing = false;
+    for (int k = 0; k < domain.rank; k++) {
+        sizes[k] = reduced & axis_bit(k) ? index_number(ir, 1) : domain.sizes[k];
+        combines_nothing |= reduced & axis_bit(k) && index_is(domain.sizes[k], 0);
+        if (index_is(domain.sizes[k], 1))
+            reduced &= ~axis_bit(k);
+    }
+    Shape shape = {domain.rank, sizes};
+    if (combines_nothing)
+        return tensor_map(ir, body->type, shape, expr_identity(ir, combine, body->type));
+    if (!reduced) /* A sum starts from +0, which turns -0 into +0. */
+        return tensor_map(ir, body->type, shape,
+                          combine == OP_add ? APPLY(ir, OP_add, body, expr_int(ir, body->type, 0))
+                                            : body);
+    return defined(ir, (Tensor){.kind = TENSOR_REDUCTION,
+                                .dtype = body->type,
+                                .shape = shape,
+                                .domain = domain,
+                                .reduced = reduced,
+                                .combine = combine,
+                                .body = body});
+}
+
+const Expr *tensor_element(Ir *ir, Tensor *tensor, Shape shape) {
+    const Expr *indices[MAX_TENSOR_RANK];
+    int skipped = shape.rank - tensor->shape.rank;
+    for (int k = 0; k < tensor->shape.rank; k++)
+        indices[k] = index_is(tensor->shape.sizes[k], 1)
+                         ? index_number(ir, 0)
+                         : index_axis(ir, skipped + k, shape.sizes[skipped + k]);
+    return expr_read(ir, tensor, indices);
+}
+
+/* Runs of axes with equal products are reshaped apart, so that no division spans two of them. */
+static void reshaped_indices(Ir *ir, Shape from, Shape to, const Expr **indices) {
+    const Expr **axes = shape_axes(ir, to);
+    int from_start = 0;
+    int to_start = 0;
+    for (int from_end = 1; from_end <= from.rank; from_end++) {
+        const Expr *count = index_product(ir, from_end - from_start, from.sizes + from_start);
+        int to_end = from_end == from.rank ? to.rank : to_start;
+        while (to_end < to.rank &&
+               index_product(ir, to_end - to_start, to.sizes + to_start) != count)
+            to_end++;
+        if (from_end < from.rank &&
+            index_product(ir, to_end - to_start, to.sizes + to_start) != count)
+            continue;
+        const Expr *flat =
+            index_flatten(ir, to_end - to_start, to.sizes + to_start, axes + to_start);
+        index_unflatten(ir, flat, from_end - from_start, from.sizes + from_start,
+                        indices + from_start);
+        from_start = from_end;
+        to_start = to_end;
+    }
+}
+
+Tensor *tensor_reshape(Ir *ir, Tensor *source, Shape shape) {
+    if (index_is(shape_count(ir, shape), 0))
+        return tensor_map(ir, source->dtype, shape, expr_int(ir, source->dtype, 0));
+    const Expr *indices[MAX_TENSOR_RANK];
+    reshaped_indices(ir, source->shape, shape, indices);
+    return tensor_map(ir, source->dtype, shape, expr_read(ir, source, indices));
+}
+
+Tensor *tensor_permute(Ir *ir, Tensor *source, const int *order) {
+    const Expr *sizes[MAX_TENSOR_RANK];
+    const Expr *indices[MAX_TENSOR_RANK];
+    for (int k = 0; k < source->shape.rank; k++) {
+        sizes[k] = source->shape.sizes[order[k]];
+        indices[order[k]] = index_axis(ir, k, sizes[k]);
+    }
+    return tensor_map(ir, source->dtype, (Shape){source->shape.rank, sizes},
+                      expr_read(ir, source, indices));
+}
+
+Tensor *tensor_broadcast(Ir *ir, Tensor *source, Shape shape) {
+    return tensor_map(ir, source->dtype, shape, tensor_element(ir, source, shape));
+}
+
+Call *call_create(Ir *ir, CallKind kind, int operand_count, Tensor *const *operands,
+                  int parameter_count, const int64_t *parameters) {
+    Call *call = NEW(ir->arena, Call);
+    call->kind = kind;
+    call->node = ir->node;
+    for (int i = 0; i < operand_count; i++)
+        PUSH(ir->arena, call->operands, operands[i]);
+    for (int i = 0; i < parameter_count; i++)
+        PUSH(ir->arena, call->parameters, parameters[i]);
+    if (kind == CALL_EXTERN) { /* It runs even with no results, so it needs a place in the order. */
+        call->anchor = add_tensor(ir, (Tensor){.kind = TENSOR_RESULT, .call = call});
+    }
+    return call;
+}
+
+Tensor *call_add_result(Ir *ir, Call *call, KilnDType dtype, Shape shape) {
+    Tensor *result = add_tensor(
+        ir, (Tensor){.kind = TENSOR_RESULT, .dtype = dtype, .shape = shape, .call = call});
+    PUSH(ir->arena, call->results, result);
+    if (!call->anchor)
+        call->anchor = result;
+    return result;
+}
