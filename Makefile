@@ -1,0 +1,67 @@
+# Each goal first installs what it lacks: system packages, and Python's in an environment that
+# all checkouts share. `make test PYTHON=path/to/python` uses an environment of yours instead.
+
+ENVIRONMENT ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kiln-development
+PYTHON ?= $(ENVIRONMENT)/bin/python
+
+need = deploy/install-dependencies
+configure = cmake -S . -G Ninja --log-level=WARNING
+in_build = PYTHONPATH="$(CURDIR)/build/python" PATH="$(CURDIR)/build/bin:$$PATH"
+# The group of pyproject.toml's dependency-groups that is named, unless PYTHON was given.
+python_group = $(if $(filter file,$(origin PYTHON)),deploy/install-python "$(ENVIRONMENT)" $(1))
+
+.PHONY: demo build test test-c test-sanitized test-python test-packages lint format bench package clean
+.NOTPARALLEL:
+
+demo:
+	$(need) build
+	$(configure) -B build
+	cmake --build build --target kilnd demo
+	build/bin/demo
+
+build:
+	$(need) build test
+	$(call python_group,test)
+	$(configure) -B build -DKILN_TESTS=ON -DPython_EXECUTABLE="$$(command -v "$(PYTHON)")"
+	cmake --build build
+
+test: test-c test-sanitized test-python test-packages
+
+test-c: build
+	ctest --test-dir build --output-on-failure
+
+test-sanitized:
+	$(need) build test
+	$(configure) -B build-sanitized -DKILN_TESTS=ON -DKILN_SANITIZE=ON
+	cmake --build build-sanitized
+	ctest --test-dir build-sanitized --output-on-failure
+
+test-python: build
+	$(in_build) "$(PYTHON)" -m pytest tests/python
+
+test-packages: build
+	$(need) package
+	"$(PYTHON)" -m pytest tests/packages
+
+lint: build
+	$(need) lint
+	.ci/lint "$(PYTHON)"
+
+format: build
+	$(need) lint
+	git ls-files -z '*.c' '*.h' | xargs -0 clang-format -i
+	"$(PYTHON)" -m ruff format
+
+bench: build
+	$(need) bench
+	$(call python_group,bench)
+	$(in_build) "$(PYTHON)" tests/bench/run.py $(BENCH_FLAGS)
+
+package:
+	$(need) build package
+	$(configure) -B build-package -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=/usr
+	cmake --build build-package
+	cpack --config build-package/CPackConfig.cmake -B dist
+
+clean:
+	rm -rf build build-sanitized build-package dist

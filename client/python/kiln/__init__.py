@@ -1,0 +1,178 @@
+"""Compile tensor graphs through a Kiln daemon, and run them on NumPy or other DLPack arrays.
+
+For PyTorch, use `torch.compile(model, backend="kiln")`.
+"""
+
+import math
+import os
+from pathlib import Path
+
+from kiln import _native
+from kiln._program import Externs, Parameter, Program, make_program, thread_count
+from kiln.errors import (
+    ArgumentError,
+    BusyError,
+    CompilerError,
+    DataError,
+    DeadlineError,
+    DeniedError,
+    Error,
+    GraphError,
+    InternalError,
+    LimitError,
+    ProtocolError,
+    ResourceError,
+    TargetError,
+    UnreachableError,
+)
+
+__all__ = [
+    "ArgumentError",
+    "BusyError",
+    "CompilerError",
+    "DataError",
+    "DeadlineError",
+    "DeniedError",
+    "Error",
+    "GraphError",
+    "InternalError",
+    "LimitError",
+    "Parameter",
+    "Program",
+    "ProtocolError",
+    "ResourceError",
+    "TargetError",
+    "UnreachableError",
+    "compile",
+    "compile_object",
+    "explain",
+    "from_bytes",
+    "get_threads",
+    "load",
+    "release_memory",
+    "set_threads",
+    "stats",
+    "stop",
+]
+__version__: str = _native.version
+
+_Path = str | os.PathLike[str]
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+
+
+def compile(
+    text: str,
+    *,
+    externs: Externs | None = None,
+    threads: int | None = None,
+    target: str | None = None,
+    server: str | None = None,
+    key_file: _Path | None = None,
+    timeout: float | None = None,
+) -> Program:
+    """Compile a graph in the text form, and load it.
+
+    Args:
+        text: The graph.
+        externs: The function for each number that an `extern` node names.
+        threads: For this program's calls. By default, `get_threads()`.
+        target: By default `$KILN_TARGET`, or the best that this CPU runs.
+        server: `unix:PATH` or `tcp:HOST:PORT`. By default `$KILN_SERVER`, or a private daemon.
+        key_file: For TCP. By default `$KILN_KEY_FILE`.
+        timeout: In seconds. By default `$KILN_TIMEOUT`, or ten minutes.
+    """
+    graph = _native.parse(text)
+    data, was_cached = _native.compile_object(graph, _settings(server, key_file, target, timeout))
+    program = make_program(data, text, externs, threads, graph)
+    program.was_cached = was_cached
+    return program
+
+
+def compile_object(
+    text: str,
+    *,
+    target: str | None = None,
+    server: str | None = None,
+    key_file: _Path | None = None,
+    timeout: float | None = None,
+) -> bytes:
+    """Compile without loading, so the target may be one that this CPU cannot run."""
+    settings = _settings(server, key_file, target, timeout)
+    return _native.compile_object(_native.parse(text), settings)[0]
+
+
+def from_bytes(
+    data: bytes,
+    text: str | None = None,
+    *,
+    externs: Externs | None = None,
+    threads: int | None = None,
+) -> Program:
+    """Load a compiled object, with no daemon. It is machine code: load only what you trust.
+
+    Objects hold no names. Give the graph's `text` to have them.
+    """
+    return make_program(bytes(data), text, externs, threads)
+
+
+def load(
+    path: _Path,
+    text: str | None = None,
+    *,
+    externs: Externs | None = None,
+    threads: int | None = None,
+) -> Program:
+    """`from_bytes`, on a file that `Program.save` or `kiln compile` wrote."""
+    return make_program(Path(path).read_bytes(), text, externs, threads)
+
+
+def explain(
+    text: str,
+    stage: str = "kernels",
+    *,
+    target: str | None = None,
+    server: str | None = None,
+    key_file: _Path | None = None,
+    timeout: float | None = None,
+) -> str:
+    """What one stage of the compiler makes of a graph; by default, which operators it fused."""
+    reports = _native.explain(_native.parse(text), _settings(server, key_file, target, timeout))
+    if stage not in reports:
+        raise ArgumentError(f"there is no stage {stage!r}; there are {', '.join(reports)}")
+    return reports[stage]
+
+
+def stats(
+    *, server: str | None = None, key_file: _Path | None = None, timeout: float | None = None
+) -> dict[str, int]:
+    """The daemon's counters: `requests`, `hits`, `compiles` and more."""
+    return _native.stats(_settings(server, key_file, None, timeout))
+
+
+def stop(*, server: str | None = None, timeout: float | None = None) -> None:
+    """Stop the daemon, and wait until it has gone."""
+    _native.stop(_settings(server, None, None, timeout))
+
+
+def set_threads(count: int | None) -> None:
+    """Set how many threads a call uses. None: `$KILN_THREADS`, or the process's CPUs."""
+    _native.set_threads(thread_count(count))
+
+
+def get_threads() -> int:
+    """How many threads a call uses, the caller's included."""
+    return _native.get_threads()
+
+
+def release_memory() -> None:
+    """Hand back what Kiln keeps for reuse: freed outputs, and this thread's workspace."""
+    _native.release_memory()
+
+
+def _settings(
+    server: str | None, key_file: _Path | None, target: str | None, timeout: float | None
+) -> "_native._Settings":
+    if timeout is not None and not timeout > 0:
+        raise ArgumentError(f"the timeout must be above zero, not {timeout}")
+    milliseconds = math.ceil(min((timeout or 0) * 1000, _LONGEST_TIMEOUT_MS))
+    return server, None if key_file is None else os.fspath(key_file), target, milliseconds

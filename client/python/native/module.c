@@ -1,0 +1,205 @@
+/* kiln._native: the module, and its functions that parse graphs and talk to a daemon.
+ * kiln/_native.pyi gives the signatures. */
+#include "client/python/native/arrays.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/heap.h"
+#include "client/python/native/program.h"
+#include "client/python/native/torch_api.h"
+#include "client/python/native/torch_call.h"
+
+#include "client/connection/connection.h"
+
+/* The format and the destinations for PyArg_ParseTuple of a Settings tuple. */
+#define SETTINGS_FORMAT "(zzzi)"
+#define SETTINGS(options)                                                                          \
+    &(options).server, &(options).key_file, &(options).target, &(options).timeout_ms
+
+static void destroy_graph(PyObject *capsule) {
+    kiln_graph_destroy(PyCapsule_GetPointer(capsule, GRAPH_CAPSULE));
+}
+
+static int as_graph(PyObject *capsule, void *graph) {
+    *(KilnGraph **)graph = PyCapsule_GetPointer(capsule, GRAPH_CAPSULE);
+    return !PyErr_Occurred();
+}
+
+static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *text;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(args, "s#", &text, &length)) {
+        return NULL;
+    }
+    KilnGraph *graph;
+    KilnError error;
+    if (kiln_graph_parse(text, (size_t)length, &graph, &error)) {
+        return raise_error(&error);
+    }
+    PyObject *capsule = PyCapsule_New(graph, GRAPH_CAPSULE, destroy_graph);
+    if (!capsule) {
+        kiln_graph_destroy(graph);
+    }
+    return capsule;
+}
+
+static PyObject *compile_object(PyObject *Py_UNUSED(module), PyObject *args) {
+    KilnGraph *graph;
+    KilnClientOptions options = {0};
+    if (!PyArg_ParseTuple(args, "O&" SETTINGS_FORMAT, as_graph, &graph, SETTINGS(options))) {
+        return NULL;
+    }
+    KilnClient *client;
+    KilnError error;
+    if (kiln_client_create(&options, &client, &error)) {
+        return raise_error(&error);
+    }
+    KilnCompiled object;
+    PyThreadState *thread = PyEval_SaveThread();
+    KilnStatus status = kiln_compile_object(client, graph, &object, &error);
+    kiln_client_destroy(client);
+    PyEval_RestoreThread(thread);
+    if (status != KILN_OK) {
+        return raise_error(&error);
+    }
+    PyObject *result = Py_BuildValue("y#O", object.data, (Py_ssize_t)object.size,
+                                     object.was_cached ? Py_True : Py_False);
+    kiln_free(object.data);
+    return result;
+}
+
+/* Takes the reference to `value`, and clears `*dict` on failure. */
+static void add_entry(PyObject **dict, const char *name, PyObject *value) {
+    if (!value || PyDict_SetItemString(*dict, name, value) < 0) {
+        Py_CLEAR(*dict);
+    }
+    Py_XDECREF(value);
+}
+
+static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *args) {
+    KilnGraph *graph;
+    KilnClientOptions options = {0};
+    if (!PyArg_ParseTuple(args, "O&" SETTINGS_FORMAT, as_graph, &graph, SETTINGS(options))) {
+        return NULL;
+    }
+    KilnClient *client;
+    KilnError error;
+    if (kiln_client_create(&options, &client, &error)) {
+        return raise_error(&error);
+    }
+    KilnReport *reports;
+    size_t count;
+    PyThreadState *thread = PyEval_SaveThread();
+    KilnStatus status = kiln_explain(client, graph, &reports, &count, &error);
+    kiln_client_destroy(client);
+    PyEval_RestoreThread(thread);
+    if (status != KILN_OK) {
+        return raise_error(&error);
+    }
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < count; i++) {
+        add_entry(&dict, reports[i].name, PyUnicode_FromString(reports[i].text));
+    }
+    kiln_free(reports);
+    return dict;
+}
+
+static Connection *open_connection(PyObject *args) {
+    KilnClientOptions options = {0};
+    if (!PyArg_ParseTuple(args, SETTINGS_FORMAT, SETTINGS(options))) {
+        return NULL;
+    }
+    ConnectionOptions wanted = {
+        .address = options.server, .key_file = options.key_file, .timeout_ms = options.timeout_ms};
+    Connection *connection;
+    KilnError error;
+    if (connection_open(&wanted, &connection, &error)) {
+        raise_error(&error);
+        return NULL;
+    }
+    return connection;
+}
+
+static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *args) {
+    Connection *connection = open_connection(args);
+    if (!connection) {
+        return NULL;
+    }
+    DaemonStat *counters;
+    size_t count;
+    KilnError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    KilnStatus status = connection_stats(connection, &counters, &count, &error);
+    connection_close(connection);
+    PyEval_RestoreThread(thread);
+    if (status != KILN_OK) {
+        return raise_error(&error);
+    }
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < count; i++) {
+        add_entry(&dict, counters[i].name, PyLong_FromUnsignedLongLong(counters[i].value));
+    }
+    free(counters);
+    return dict;
+}
+
+static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *args) {
+    Connection *connection = open_connection(args);
+    if (!connection) {
+        return NULL;
+    }
+    KilnError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    KilnStatus status = connection_stop(connection, &error);
+    connection_close(connection);
+    PyEval_RestoreThread(thread);
+    return status == KILN_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *args) {
+    int count;
+    if (!PyArg_ParseTuple(args, "i", &count)) {
+        return NULL;
+    }
+    kiln_set_threads(count);
+    Py_RETURN_NONE;
+}
+
+static PyObject *get_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return PyLong_FromLong(kiln_threads());
+}
+
+static PyObject *release_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    kiln_release_workspace();
+    heap_release();
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"parse", parse, METH_VARARGS, NULL},
+    {"compile_object", compile_object, METH_VARARGS, NULL},
+    {"explain", explain, METH_VARARGS, NULL},
+    {"stats", stats, METH_VARARGS, NULL},
+    {"stop", stop, METH_VARARGS, NULL},
+    {"set_threads", set_threads, METH_VARARGS, NULL},
+    {"get_threads", get_threads, METH_NOARGS, NULL},
+    {"release_memory", release_memory, METH_NOARGS, NULL},
+    {"load_torch", torch_load, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "kiln._native",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (errors_import() < 0 || arrays_import() < 0 ||
+                   PyModule_AddType(module, &program_type) < 0 ||
+                   PyModule_AddType(module, &torch_call_type) < 0 ||
+                   PyModule_AddStringConstant(module, "version", kiln_version()) < 0)) {
+        Py_CLEAR(module);
+    }
+    return module;
+}

@@ -1,0 +1,251 @@
+/* Calling a program on NumPy and DLPack arrays. A function that returns false has raised. */
+#include "client/python/native/arrays.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/program.h"
+
+#include <time.h>
+
+/* While another thread is busy, taking the GIL back costs milliseconds. So calls keep it if they
+ * are this small and, since small tensors can still mean much work, have been timed this short. */
+#define BRIEF_ELEMENTS 16384
+#define BRIEF_NANOSECONDS 20000
+
+typedef struct {
+    Program *program;
+    Frame frame;
+    PyObject *out; /* Borrowed, or null. */
+    bool met_torch;
+    PyThreadState *thread; /* While the GIL is released. */
+} Call;
+
+static bool refuse(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    PyErr_FormatV(exception_for(KILN_ERROR_ARGUMENT), format, args);
+    va_end(args);
+    return false;
+}
+
+static bool take_keyword(Call *call, PyObject *name, PyObject *value) {
+    if (PyUnicode_CompareWithASCIIString(name, "out") == 0) {
+        call->out = value == Py_None ? NULL : value;
+        return true;
+    }
+    PyObject *position = PyDict_GetItem(call->program->positions, name);
+    if (!position) {
+        return refuse("the graph has no input named %U", name);
+    }
+    Slot *slot = &call->frame.slots[PyLong_AsSize_t(position)];
+    if (slot->object) {
+        return refuse("input %U is given twice", name);
+    }
+    slot->object = Py_NewRef(value);
+    return true;
+}
+
+static bool take_arguments(Call *call, PyObject *const *args, size_t count, PyObject *keywords) {
+    size_t wanted = call->frame.signature->input_count;
+    if (count > wanted) {
+        return refuse("the graph has %zu inputs, but %zu were given", wanted, count);
+    }
+    for (size_t i = 0; i < count; i++) {
+        call->frame.slots[i].object = Py_NewRef(args[i]);
+    }
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+        if (!take_keyword(call, PyTuple_GET_ITEM(keywords, i), args[count + i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool read_input(Call *call, size_t input) {
+    const KilnParameter *parameter = &call->frame.signature->inputs[input];
+    Slot *slot = &call->frame.slots[input];
+    if (!slot->object) {
+        return refuse("input %s is missing", parameter->name);
+    }
+    if (parameter->role != KILN_ROLE_TENSOR) {
+        return frame_read_number(&call->frame, input);
+    }
+    if (!array_read(slot, parameter, call->program->is_updated[input], &call->frame.views[input])) {
+        return false;
+    }
+    if (slot->memory && !call->met_torch) {
+        call->met_torch = array_is_torch(slot->object);
+    }
+    return !PyErr_Occurred();
+}
+
+/* The function is given copies, which it may keep: the views are into a shared workspace. */
+static int serve_extern(void *context, int64_t function, const KilnView *inputs,
+                        int32_t input_count, const KilnView *outputs, int32_t output_count) {
+    Call *call = context;
+    if (call->thread) {
+        PyEval_RestoreThread(call->thread);
+    }
+    PyObject *arguments = list_of_views(inputs, input_count, array_copy_of);
+    PyObject *results = arguments ? list_of_views(outputs, output_count, array_copy_of) : NULL;
+    PyObject *returned = results ? PyObject_CallFunction(call->program->serve_extern, "LOO",
+                                                         (long long)function, arguments, results)
+                                 : NULL;
+    bool served = returned;
+    for (int32_t i = 0; served && i < output_count; i++) {
+        PyObject *result = PyList_GetItem(results, i);
+        served = result && array_copy_to(&outputs[i], result);
+    }
+    Py_XDECREF(arguments);
+    Py_XDECREF(results);
+    Py_XDECREF(returned);
+    if (call->thread) {
+        PyEval_SaveThread();
+    }
+    return !served;
+}
+
+static bool bind(Call *call) {
+    for (size_t i = 0; i < call->frame.signature->input_count; i++) {
+        if (!read_input(call, i)) {
+            return false;
+        }
+    }
+    KilnRunOptions options = {
+        .threads = call->program->threads, .call_extern = serve_extern, .context = call};
+    KilnError error;
+    if (kiln_bind(call->program->program, call->frame.views, &options, &call->frame.plan, &error)) {
+        raise_error(&error);
+        return false;
+    }
+    return true;
+}
+
+/* What `out=` gives for each output; None or null leaves it to Kiln. */
+static bool take_outputs(Call *call) {
+    size_t count = call->frame.signature->output_count;
+    bool is_sequence = PyTuple_Check(call->out) || PyList_Check(call->out);
+    size_t given = is_sequence ? (size_t)PySequence_Fast_GET_SIZE(call->out) : 1;
+    if (given != count) {
+        return refuse("the graph has %zu outputs, but out= has %zu", count, given);
+    }
+    for (size_t i = 0; i < count; i++) {
+        PyObject *item = is_sequence ? PySequence_Fast_GET_ITEM(call->out, i) : call->out;
+        call->frame.slots[call->frame.signature->input_count + i].object =
+            item == Py_None ? NULL : Py_NewRef(item);
+    }
+    return true;
+}
+
+static bool prepare_output(Call *call, size_t output, const KilnLayout *layout) {
+    Frame *frame = &call->frame;
+    const KilnParameter *parameter = &frame->signature->outputs[output];
+    size_t position = frame->signature->input_count + output;
+    Slot *slot = &frame->slots[position];
+    if (slot->object) {
+        return array_read(slot, parameter, true, &frame->views[position]);
+    }
+    if (parameter->updates >= 0) {
+        slot->object = Py_NewRef(frame->slots[parameter->updates].object);
+        frame->views[position] = frame->views[parameter->updates];
+        return true;
+    }
+    void **data = &frame->pointers[position];
+    slot->object = array_present(array_new(parameter->dtype, parameter->rank, layout, data),
+                                 parameter->dtype, call->met_torch);
+    frame->views[position] =
+        (KilnView){*data, parameter->dtype, parameter->rank, layout->sizes, layout->strides};
+    return slot->object;
+}
+
+static bool prepare_outputs(Call *call) {
+    if (call->out && !take_outputs(call)) {
+        return false;
+    }
+    const KilnLayout *layouts = kiln_plan_outputs(call->frame.plan);
+    for (size_t i = 0; i < call->frame.signature->output_count; i++) {
+        if (!prepare_output(call, i, &layouts[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The elements of all inputs and outputs, or more than BRIEF_ELEMENTS if the work does not follow
+ * from those. */
+static int64_t size_of_call(const Frame *frame) {
+    const KilnSignature *signature = frame->signature;
+    int64_t elements = 0;
+    for (size_t i = 0; i < signature->input_count + signature->output_count; i++) {
+        if (elements > BRIEF_ELEMENTS ||
+            (i < signature->input_count && signature->inputs[i].role == KILN_ROLE_SIZE)) {
+            return INT64_MAX;
+        }
+        elements += element_count(frame->views[i].rank, frame->views[i].sizes);
+    }
+    return elements;
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static KilnStatus run_plan(const Call *call, KilnError *error) {
+    const Frame *frame = &call->frame;
+    size_t first = frame->signature->input_count;
+    return call->out ? kiln_plan_run_into(frame->plan, frame->views + first, error)
+                     : kiln_plan_run(frame->plan, frame->pointers + first, error);
+}
+
+static bool run(Call *call) {
+    KilnError error;
+    KilnStatus status;
+    int64_t elements = size_of_call(&call->frame);
+    if (elements <= call->program->brief_elements) {
+        status = run_plan(call, &error);
+    } else {
+        call->thread = PyEval_SaveThread();
+        int64_t start = nanoseconds();
+        status = run_plan(call, &error);
+        bool was_brief = nanoseconds() - start < BRIEF_NANOSECONDS;
+        PyEval_RestoreThread(call->thread);
+        if (status == KILN_OK && was_brief && elements <= BRIEF_ELEMENTS) {
+            call->program->brief_elements = elements;
+        }
+    }
+    /* An extern's own exception stands. */
+    if (status != KILN_OK && !PyErr_Occurred()) {
+        raise_error(&error);
+    }
+    return status == KILN_OK;
+}
+
+static PyObject *results(const Frame *frame) {
+    size_t count = frame->signature->output_count;
+    const Slot *slots = frame->slots + frame->signature->input_count;
+    if (count == 1) {
+        return Py_NewRef(slots[0].object);
+    }
+    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; tuple && i < count; i++) {
+        PyTuple_SET_ITEM(tuple, i, Py_NewRef(slots[i].object));
+    }
+    return tuple;
+}
+
+PyObject *program_call(PyObject *self, PyObject *const *args, size_t flags, PyObject *keywords) {
+    /* Field by field, since an initialiser would clear the frame's kilobytes. */
+    Call call;
+    call.program = (Program *)self;
+    call.out = NULL;
+    call.met_torch = false;
+    call.thread = NULL;
+    if (!frame_open(&call.frame, call.program->signature)) {
+        return NULL;
+    }
+    bool ran = take_arguments(&call, args, (size_t)PyVectorcall_NARGS(flags), keywords) &&
+               bind(&call) && prepare_outputs(&call) && run(&call);
+    PyObject *result = ran ? results(&call.frame) : NULL;
+    frame_close(&call.frame);
+    return result;
+}

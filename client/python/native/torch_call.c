@@ -1,0 +1,319 @@
+/* kiln._native.TorchCall: a program called on a list of torch tensors. What is rare is left to
+ * methods of its subclass in kiln.torch_call. A function that returns false has raised. */
+#include "client/python/native/torch_call.h"
+
+#include "client/python/native/errors.h"
+#include "client/python/native/frame.h"
+#include "client/python/native/program.h"
+#include "client/python/native/torch_api.h"
+
+typedef struct {
+    PyObject ob_base;
+    Program *program;
+    PyObject *constants; /* A tuple. */
+    PyObject *mark_updated;
+
+    /* Each input's place among the arguments, then each result's place in the row of outputs,
+     * constants and arguments. */
+    size_t *places;
+    size_t result_count;
+    size_t argument_count; /* The fewest that cover all those places. */
+    size_t update_count;
+} TorchCall;
+
+typedef struct {
+    TorchCall *self;
+    Frame frame;
+    PyThreadState *thread;
+    bool updates_copies; /* Updated inputs are replaced by stand-ins. */
+    bool was_refused;    /* The run did not start, since an updated input overlaps another. */
+} Call;
+
+static bool read_input(Call *call, size_t input, PyObject *argument) {
+    Frame *frame = &call->frame;
+    Slot *slot = &frame->slots[input];
+    const KilnParameter *parameter = &frame->signature->inputs[input];
+    slot->object = Py_NewRef(argument);
+    if (parameter->role != KILN_ROLE_TENSOR) {
+        return frame_read_number(frame, input);
+    }
+    bool must_copy = call->updates_copies && call->self->program->is_updated[input];
+    if (!must_copy && torch_read(argument, &frame->views[input])) {
+        return true;
+    }
+    slot->memory = PyObject_CallMethod((PyObject *)call->self, "_stand_in", "Osi", argument,
+                                       parameter->name, must_copy);
+    if (slot->memory && !torch_read(slot->memory, &frame->views[input])) {
+        PyErr_Format(PyExc_TypeError, "input %s is not a dense CPU tensor of dtype %s",
+                     parameter->name, kiln_dtype_name(parameter->dtype));
+    }
+    return !PyErr_Occurred();
+}
+
+static int serve_extern(void *context, int64_t function, const KilnView *inputs,
+                        int32_t input_count, const KilnView *outputs, int32_t output_count) {
+    Call *call = context;
+    PyEval_RestoreThread(call->thread);
+    PyObject *arguments = list_of_views(inputs, input_count, torch_borrow);
+    PyObject *results = arguments ? list_of_views(outputs, output_count, torch_borrow) : NULL;
+    PyObject *returned = results ? PyObject_CallMethod((PyObject *)call->self, "_extern", "LOO",
+                                                       (long long)function, arguments, results)
+                                 : NULL;
+    bool served = returned;
+    Py_XDECREF(arguments);
+    Py_XDECREF(results);
+    Py_XDECREF(returned);
+    PyEval_SaveThread();
+    return !served;
+}
+
+static bool bind(Call *call, PyObject *arguments) {
+    for (size_t i = 0; i < call->frame.signature->input_count; i++) {
+        if (!read_input(call, i, PyTuple_GET_ITEM(arguments, call->self->places[i]))) {
+            return false;
+        }
+    }
+    KilnRunOptions options = {.call_extern = serve_extern, .context = call};
+    torch_lend_threads(&options);
+    KilnError error;
+    if (kiln_bind(call->self->program->program, call->frame.views, &options, &call->frame.plan,
+                  &error)) {
+        raise_as(PyExc_RuntimeError, &error);
+        return false;
+    }
+    return true;
+}
+
+static bool make_outputs(Frame *frame) {
+    const KilnLayout *layouts = kiln_plan_outputs(frame->plan);
+    for (size_t i = 0; i < frame->signature->output_count; i++) {
+        const KilnParameter *parameter = &frame->signature->outputs[i];
+        size_t position = frame->signature->input_count + i;
+        frame->slots[position].object = parameter->updates >= 0
+                                            ? Py_NewRef(frame->slots[parameter->updates].object)
+                                            : torch_new(parameter->dtype, parameter->rank,
+                                                        &layouts[i], &frame->pointers[position]);
+        if (!frame->slots[position].object) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Done before the run, since one that faults may have written too. */
+static bool mark_updates(const Call *call) {
+    if (call->self->update_count == 0) {
+        return true;
+    }
+    PyObject *updated = PyTuple_New((Py_ssize_t)call->self->update_count);
+    if (!updated) {
+        return false;
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < call->frame.signature->input_count; i++) {
+        if (call->self->program->is_updated[i]) {
+            PyTuple_SET_ITEM(updated, count++, Py_NewRef(call->frame.slots[i].object));
+        }
+    }
+    PyObject *returned = PyObject_CallOneArg(call->self->mark_updated, updated);
+    bool marked = returned;
+    Py_DECREF(updated);
+    Py_XDECREF(returned);
+    return marked;
+}
+
+static void raise_fault(const Call *call, const KilnError *error) {
+    int kind = error->status == KILN_ERROR_VALUE ? kiln_plan_fault(call->frame.plan)->kind
+                                                 : KILN_FAULT_NONE;
+    if (kind == KILN_FAULT_INDEX) {
+        PyObject *type = PyObject_GetAttrString((PyObject *)call->self, "_index_error");
+        if (type) {
+            raise_as(type, error);
+            Py_DECREF(type);
+        }
+    } else if (kind == KILN_FAULT_ZERO_DIVISION) {
+        PyErr_Format(PyExc_RuntimeError, "ZeroDivisionError: %s", error->message);
+    } else {
+        raise_as(PyExc_RuntimeError, error);
+    }
+}
+
+static bool run(Call *call) {
+    Frame *frame = &call->frame;
+    KilnError error;
+    call->thread = PyEval_SaveThread();
+    KilnStatus status =
+        kiln_plan_run(frame->plan, frame->pointers + frame->signature->input_count, &error);
+    PyEval_RestoreThread(call->thread);
+    call->was_refused = status == KILN_ERROR_ARGUMENT;
+
+    /* An extern's own exception stands. */
+    if (status != KILN_OK && !PyErr_Occurred()) {
+        raise_fault(call, &error);
+    }
+    return status == KILN_OK;
+}
+
+static bool write_back_stand_ins(const Call *call) {
+    for (size_t i = 0; call->self->update_count && i < call->frame.signature->input_count; i++) {
+        const Slot *slot = &call->frame.slots[i];
+        if (slot->memory && call->self->program->is_updated[i]) {
+            PyObject *returned = PyObject_CallMethod((PyObject *)call->self, "_write_back", "OO",
+                                                     slot->object, slot->memory);
+            if (!returned) {
+                return false;
+            }
+            Py_DECREF(returned);
+        }
+    }
+    return true;
+}
+
+static PyObject *results(const Call *call, PyObject *arguments) {
+    const TorchCall *self = call->self;
+    const KilnSignature *signature = call->frame.signature;
+    size_t first_constant = signature->output_count;
+    size_t first_argument = first_constant + (size_t)PyTuple_GET_SIZE(self->constants);
+    PyObject *list = PyList_New((Py_ssize_t)self->result_count);
+    for (size_t i = 0; list && i < self->result_count; i++) {
+        size_t place = self->places[signature->input_count + i];
+        PyObject *result;
+        if (place < first_constant) {
+            result = call->frame.slots[signature->input_count + place].object;
+        } else if (place < first_argument) {
+            result = PyTuple_GET_ITEM(self->constants, place - first_constant);
+        } else {
+            result = PyTuple_GET_ITEM(arguments, place - first_argument);
+        }
+        PyList_SET_ITEM(list, i, Py_NewRef(result));
+    }
+    return list;
+}
+
+static PyObject *attempt(Call *call, PyObject *arguments, bool updates_copies) {
+    call->updates_copies = updates_copies;
+    call->was_refused = false;
+    if (!frame_open(&call->frame, call->self->program->signature)) {
+        return NULL;
+    }
+    bool ran = bind(call, arguments) && make_outputs(&call->frame) && mark_updates(call) &&
+               run(call) && write_back_stand_ins(call);
+    PyObject *list = ran ? results(call, arguments) : NULL;
+    frame_close(&call->frame);
+    return list;
+}
+
+static PyObject *call_on_tuple(TorchCall *self, PyObject *arguments) {
+    if ((size_t)PyTuple_GET_SIZE(arguments) < self->argument_count) {
+        return PyErr_Format(PyExc_TypeError, "the graph needs %zu arguments, but %zd were given",
+                            self->argument_count, PyTuple_GET_SIZE(arguments));
+    }
+    Call call;
+    call.self = self;
+    PyObject *list = attempt(&call, arguments, false);
+    if (!list && call.was_refused && self->update_count) {
+        PyErr_Clear();
+        list = attempt(&call, arguments, true);
+    }
+    return list;
+}
+
+static PyObject *torch_call_call(PyObject *self, PyObject *args, PyObject *keywords) {
+    if (PyTuple_GET_SIZE(args) != 1 || (keywords && PyDict_GET_SIZE(keywords))) {
+        return PyErr_Format(PyExc_TypeError, "a TorchCall takes one list of arguments");
+    }
+    PyObject *given = PyTuple_GET_ITEM(args, 0);
+    PyObject *arguments = PySequence_Tuple(given);
+    if (!arguments) {
+        return NULL;
+    }
+    if (PyList_Check(given)) {
+        PyList_SetSlice(given, 0, PY_SSIZE_T_MAX, NULL);
+    }
+    PyObject *list = call_on_tuple((TorchCall *)self, arguments);
+    Py_DECREF(arguments);
+    return list;
+}
+
+static bool read_places(TorchCall *self, PyObject *places) {
+    const KilnSignature *signature = self->program->signature;
+    size_t count = (size_t)PyTuple_GET_SIZE(places);
+    if (count < signature->input_count) {
+        PyErr_SetString(PyExc_ValueError, "each input needs a place among the arguments");
+        return false;
+    }
+    self->result_count = count - signature->input_count;
+    self->places = PyMem_Calloc(count, sizeof(size_t));
+    if (!self->places) {
+        PyErr_NoMemory();
+        return false;
+    }
+    size_t first_argument = signature->output_count + (size_t)PyTuple_GET_SIZE(self->constants);
+    for (size_t i = 0; i < count; i++) {
+        Py_ssize_t place = PyLong_AsSsize_t(PyTuple_GET_ITEM(places, i));
+        if (place < 0) {
+            PyErr_SetString(PyExc_ValueError, "a place must be an integer from 0");
+            return false;
+        }
+        self->places[i] = (size_t)place;
+        size_t skipped = i < signature->input_count ? 0 : first_argument;
+        if (self->places[i] >= skipped + self->argument_count) {
+            self->argument_count = self->places[i] - skipped + 1;
+        }
+    }
+    return true;
+}
+
+static PyObject *torch_call_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    PyObject *program;
+    PyObject *places;
+    PyObject *constants;
+    PyObject *mark_updated;
+    if (!PyArg_ParseTuple(args, "O!O!O!O", &program_type, &program, &PyTuple_Type, &places,
+                          &PyTuple_Type, &constants, &mark_updated)) {
+        return NULL;
+    }
+    TorchCall *self = (TorchCall *)type->tp_alloc(type, 0);
+    if (!self) {
+        return NULL;
+    }
+    self->program = (Program *)Py_NewRef(program);
+    self->constants = Py_NewRef(constants);
+    self->mark_updated = Py_NewRef(mark_updated);
+    for (size_t i = 0; i < self->program->signature->input_count; i++) {
+        self->update_count += self->program->is_updated[i];
+    }
+    if (!read_places(self, places)) {
+        Py_CLEAR(self);
+    }
+    return (PyObject *)self;
+}
+
+static int torch_call_traverse(PyObject *object, visitproc visit, void *arg) {
+    TorchCall *self = (TorchCall *)object;
+    Py_VISIT(self->program);
+    Py_VISIT(self->constants);
+    Py_VISIT(self->mark_updated);
+    return 0;
+}
+
+static void torch_call_dealloc(PyObject *object) {
+    TorchCall *self = (TorchCall *)object;
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->program);
+    Py_XDECREF(self->constants);
+    Py_XDECREF(self->mark_updated);
+    PyMem_Free(self->places);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject torch_call_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "kiln._native.TorchCall",
+    .tp_basicsize = sizeof(TorchCall),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = torch_call_new,
+    .tp_dealloc = torch_call_dealloc,
+    .tp_traverse = torch_call_traverse,
+    .tp_call = torch_call_call,
+};
