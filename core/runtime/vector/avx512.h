@@ -42,6 +42,14 @@ DEFINE_SELECT(vu32, select_32, vbool, "vblendmps")
 DEFINE_SELECT(ru64, select_64, rbool, "vblendmpd")
 #define keep_32(mask, v) select_32(mask, v, (vu32){0})
 
+#define HAS_SCALE
+BINARY_INSTRUCTION(vf32, scale_f32, "scalefps", a, b)
+BINARY_INSTRUCTION(rf64, scale_rf64, "scalefpd", a, b)
+
+/* Good to 14 bits. Intel's full-width square root and division take 30 cycles together. */
+#define HAS_RSQRT_ESTIMATE
+UNARY_INSTRUCTION(vf32, rsqrt_estimate_f32, vf32, "vrsqrt14ps %1, %0")
+
 #define DEFINE_LOAD(type, name, bytes, mnemonic)                                                   \
     INLINE type name(const void *p, int n) {                                                       \
         type result;                                                                               \

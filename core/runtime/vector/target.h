@@ -8,7 +8,8 @@
  *           load_f16, store_f16, bits_f16, from_bits_f16, narrow_f16
  * Floats    fma, sqrt, floor, ceil, trunc, round, larger and smaller, as _f32 and as _rf64;
  *           HAS_FMA, which is 0 if fma rounds twice
- * Integers  minimum and maximum, as _i32 and as _u32; multiply_high_u32 */
+ * Integers  minimum and maximum, as _i32 and as _u32; multiply_high_u32
+ * Optional  HAS_SCALE with scale_f32 and scale_rf64; HAS_RSQRT_ESTIMATE with rsqrt_estimate_f32 */
 #ifndef KILN_CORE_RUNTIME_VECTOR_TARGET_H
 #define KILN_CORE_RUNTIME_VECTOR_TARGET_H
 
