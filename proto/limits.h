@@ -22,6 +22,9 @@
 /* Calls and brackets within each other in the text form, which is parsed by recursion. */
 #define LIMIT_TEXT_NESTING 100
 
+/* Threads in one call. Each takes 128 bytes of the caller's stack, and scratch of its own. */
+#define LIMIT_THREADS 512
+
 /* Lists and size expressions are walked by recursion. */
 #define LIMIT_NESTING 32
 

@@ -1,0 +1,152 @@
+/* Objects are loaded from a private copy, so that a file rewritten later cannot crash a program. */
+#include "client/lib/loader.h"
+
+#include "proto/error.h"
+#include "proto/target.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#if defined(__aarch64__)
+#define THIS_MACHINE EM_AARCH64
+#else
+#define THIS_MACHINE EM_X86_64
+#endif
+
+KilnStatus loader_check_target(const char *name, KilnError *error) {
+    const Target *target = target_named(name);
+    if (target && target_runs_here(target))
+        return KILN_OK;
+    return error_set(error, KILN_ERROR_TARGET,
+                     "this CPU cannot run code for the target '%s'; the best that it runs is '%s'",
+                     name, target_of_this_cpu()->name);
+}
+
+static bool lies_within(size_t size, uint64_t offset, uint64_t length) {
+    return offset <= size && length <= size - offset;
+}
+
+/* dlopen calls a foreign object missing, and dies of SIGBUS on one that is cut short. */
+static KilnStatus check_elf(const char *bytes, size_t size, KilnError *error) {
+    Elf64_Ehdr header = {0};
+    if (size >= sizeof header)
+        memcpy(&header, bytes, sizeof header);
+    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
+        header.e_type != ET_DYN)
+        return error_set(error, KILN_ERROR_ARGUMENT, "this is not an object that Kiln compiled");
+    if (header.e_machine != THIS_MACHINE)
+        return error_set(error, KILN_ERROR_TARGET,
+                         "the object is for another architecture than this CPU's, which is %s",
+                         target_of_this_cpu()->architecture);
+    bool is_whole = lies_within(size, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)) &&
+                    lies_within(size, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+    for (size_t i = 0; is_whole && i < header.e_phnum; i++) {
+        Elf64_Phdr segment;
+        memcpy(&segment, bytes + header.e_phoff + i * sizeof segment, sizeof segment);
+        is_whole = lies_within(size, segment.p_offset, segment.p_filesz);
+    }
+    if (!is_whole)
+        return error_set(error, KILN_ERROR_ARGUMENT, "the object is cut short");
+    /* Loading some other library by mistake would run its constructors. */
+    if (!memmem(bytes, size, KILN_OBJECT_SYMBOL, sizeof KILN_OBJECT_SYMBOL))
+        return error_set(error, KILN_ERROR_ARGUMENT, "this is not an object that Kiln compiled");
+    return KILN_OK;
+}
+
+/* Profilers read symbols from files that are still there afterwards. perf sets PERF_BUILDID_DIR
+ * for the programs that it starts. */
+static const char *lasting_directory(void) {
+    const char *directory = secure_getenv("KILN_OBJECT_DIR");
+    if (directory && *directory)
+        return directory;
+    return secure_getenv("PERF_BUILDID_DIR") ? P_tmpdir : NULL;
+}
+
+/* dlopen knows libraries by path, and descriptors are reused. So the path also spells the inode's
+ * number, which no other mapped object has, in separators: "/" for a 0 and "./" for a 1. */
+static int create_in_memory(char path[PATH_MAX]) {
+    int file = memfd_create("kiln", MFD_CLOEXEC);
+    struct stat status = {0};
+    if (file < 0)
+        return file;
+    fstat(file, &status);
+    char *end = stpcpy(path, "/proc/self/fd/");
+    for (ino_t bits = status.st_ino; bits; bits >>= 1)
+        end = stpcpy(end, bits & 1 ? "./" : "/");
+    sprintf(end, "%d", file);
+    return file;
+}
+
+static int create_in_directory(const char *directory, char path[PATH_MAX]) {
+    snprintf(path, PATH_MAX, "%s/kiln-XXXXXX.so", directory);
+    return mkostemps(path, (int)strlen(".so"), O_CLOEXEC);
+}
+
+static bool write_all(int file, const char *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(file, bytes + done, size - done);
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += written > 0 ? (size_t)written : 0;
+    }
+    return true;
+}
+
+static KilnStatus map_copy(const void *bytes, size_t size, void **library, KilnError *error) {
+    char path[PATH_MAX];
+    const char *directory = lasting_directory();
+    int file = directory ? create_in_directory(directory, path) : create_in_memory(path);
+    KilnStatus status = KILN_OK;
+    if (file < 0 || !write_all(file, bytes, size)) {
+        status = error_set(error, KILN_ERROR_SYSTEM, "cannot write the object to %s: %s",
+                           directory ? directory : "memory", strerror(errno));
+    } else {
+        *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+        if (!*library)
+            status = error_set(error, KILN_ERROR_SYSTEM, "cannot load the object: %s", dlerror());
+    }
+    if (file >= 0)
+        close(file);
+    return status;
+}
+
+static KilnStatus check_object(const KilnObject *object, KilnError *error) {
+    if (!object)
+        return error_set(error, KILN_ERROR_ARGUMENT, "this is not an object that Kiln compiled");
+    if (object->abi_version != KILN_ABI_VERSION)
+        return error_set(error, KILN_ERROR_PROTOCOL,
+                         "the object has ABI version %u, but this library needs version %d; "
+                         "compile the graph again",
+                         object->abi_version, KILN_ABI_VERSION);
+    return loader_check_target(object->target, error);
+}
+
+KilnStatus loader_open(const void *bytes, size_t size, Loaded *loaded, KilnError *error) {
+    Loaded opened = {0};
+    KilnStatus status = check_elf(bytes, size, error);
+    if (status == KILN_OK)
+        status = map_copy(bytes, size, &opened.library, error);
+    if (status == KILN_OK) {
+        opened.object = dlsym(opened.library, KILN_OBJECT_SYMBOL);
+        status = check_object(opened.object, error);
+    }
+    if (status == KILN_OK)
+        *loaded = opened;
+    else
+        loader_close(&opened);
+    return status;
+}
+
+void loader_close(const Loaded *loaded) {
+    if (loaded->library)
+        dlclose(loaded->library);
+}

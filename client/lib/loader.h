@@ -1,0 +1,18 @@
+/* Mapping a compiled object's bytes into this process. */
+#ifndef KILN_CLIENT_LIB_LOADER_H
+#define KILN_CLIENT_LIB_LOADER_H
+
+#include <kiln.h>
+
+typedef struct {
+    void *library; /* From dlopen. */
+    const KilnObject *object;
+} Loaded;
+
+/* Succeeds only for an object of this ABI version, which this CPU can run. */
+KilnStatus loader_open(const void *bytes, size_t size, Loaded *loaded, KilnError *error);
+void loader_close(const Loaded *loaded);
+
+KilnStatus loader_check_target(const char *name, KilnError *error);
+
+#endif

@@ -1,0 +1,291 @@
+/* Finds a spare plan that fits the inputs, or has the object make one. */
+#include "client/lib/plan.h"
+
+#include "proto/limits.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+const char *operand_side(const KilnPlan *plan, const Operand *operand) {
+    return operand < plan->operands + plan->input_count ? "input" : "output";
+}
+
+const char *operand_name(const KilnPlan *plan, const Operand *operand) {
+    const KilnSignature *signature = &plan->program->signature;
+    size_t index = (size_t)(operand - plan->operands);
+    return index < plan->input_count ? signature->inputs[index].name
+                                     : signature->outputs[index - plan->input_count].name;
+}
+
+bool operand_set_view(Operand *operand, const KilnView *view) {
+    int64_t *sizes = operand->axes;
+    int64_t *strides = sizes + view->rank;
+    for (int axis = 0; axis < view->rank; axis++) {
+        sizes[axis] = view->sizes[axis];
+        strides[axis] = view->strides ? view->strides[axis] : 0;
+    }
+    if (!view->strides)
+        contiguous_strides(view->rank, sizes, strides);
+    operand->given = (KilnView){view->data, view->dtype, view->rank, sizes, strides};
+    return view_extent(&operand->given, &operand->extent);
+}
+
+/* Making a plan */
+
+static const KilnSlot *slot_at(const KilnObject *object, size_t index) {
+    return index < object->input_count ? &object->inputs[index]
+                                       : &object->outputs[index - object->input_count];
+}
+
+static KilnPlan *allocate_plan(KilnProgram *program) {
+    const KilnObject *object = program->loaded.object;
+    size_t count = (size_t)object->input_count + object->output_count;
+    size_t words = object->plan_words;
+    for (size_t i = 0; i < count; i++)
+        words += 2 * (size_t)slot_at(object, i)->rank;
+    KilnPlan *plan =
+        calloc(1, sizeof *plan + count * (sizeof(Operand) + sizeof(void *) + sizeof(Operand *)) +
+                      object->output_count * sizeof(KilnLayout) + words * sizeof(int64_t));
+    if (!plan)
+        return NULL;
+    *plan = (KilnPlan){.program = program, .input_count = object->input_count, .count = count};
+    plan->operands = (Operand *)(plan + 1);
+    plan->pointers = (void **)(plan->operands + count);
+    plan->sorted = (Operand **)(plan->pointers + count);
+    plan->layouts = (KilnLayout *)(plan->sorted + count);
+    plan->words = (int64_t *)(plan->layouts + object->output_count);
+    int64_t *axes = plan->words + object->plan_words;
+    for (size_t i = 0; i < count; i++) {
+        const KilnSlot *slot = slot_at(object, i);
+        const int64_t *layout = plan->words + slot->layout;
+        plan->operands[i] =
+            (Operand){.axes = axes,
+                      .wanted = {NULL, slot->dtype, slot->rank, layout, layout + slot->rank},
+                      .alignment_mask = (uint8_t)(dtype_info[slot->dtype].bytes - 1)};
+        axes += 2 * slot->rank;
+    }
+    return plan;
+}
+
+static KilnStatus record_input(KilnPlan *plan, size_t index, const KilnView *view,
+                               KilnError *error) {
+    Operand *input = &plan->operands[index];
+    KilnFault fault = {.where = (int32_t)index};
+    if (view->dtype != input->wanted.dtype) {
+        fault.kind = KILN_FAULT_DTYPE;
+        fault.found = view->dtype;
+        fault.expected = input->wanted.dtype;
+    } else if (view->rank != input->wanted.rank) {
+        fault.kind = KILN_FAULT_RANK;
+        fault.found = view->rank;
+        fault.expected = input->wanted.rank;
+    }
+    if (fault.kind)
+        return program_report_fault(plan->program, &fault, error);
+    if (!operand_set_view(input, view))
+        return error_set(error, KILN_ERROR_ARGUMENT,
+                         "input '%s' has a negative size, or spans too much memory",
+                         operand_name(plan, input));
+    if (plan->program->signature.inputs[index].role == KILN_ROLE_SIZE) {
+        if (!view->data)
+            return error_set(error, KILN_ERROR_ARGUMENT, "input '%s' has no data",
+                             operand_name(plan, input));
+        memcpy(&input->size_value, view->data, sizeof input->size_value);
+        input->given.data = &input->size_value;
+    }
+    return KILN_OK;
+}
+
+/* Whether copying the input into the wanted layout keeps all its elements. */
+static bool survives_staging(const Operand *input) {
+    if (view_has_strides(&input->given, input->wanted.strides))
+        return true;
+    int64_t sizes[KILN_MAX_RANK];
+    KilnView distinct = input->wanted;
+    for (int axis = 0; axis < distinct.rank; axis++) {
+        bool both_repeat = !distinct.strides[axis] && !input->given.strides[axis];
+        sizes[axis] = both_repeat ? 1 : distinct.sizes[axis];
+    }
+    distinct.sizes = sizes;
+    Extent extent;
+    return view_extent(&distinct, &extent) && !view_may_overlap_itself(&distinct);
+}
+
+static bool bound(const KilnFault *fault) {
+    return fault->kind == KILN_FAULT_NONE || fault->kind == KILN_FAULT_LAYOUT;
+}
+
+/* Strides that the graph leaves symbolic are read from the inputs, and may then describe no layout
+ * to copy into. Such inputs are offered again as contiguous. False if out of memory. */
+static bool bind_object(KilnPlan *plan, KilnFault *fault) {
+    const KilnObject *object = plan->program->loaded.object;
+    size_t count = plan->input_count;
+    KilnView *views = malloc(count * (sizeof *views + KILN_MAX_RANK * sizeof(int64_t)) + 1);
+    if (!views)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        views[i] = plan->operands[i].given;
+    fault->kind = object->bind(object, views, plan->workers, plan->words, fault);
+
+    bool is_worth_retrying = false;
+    for (size_t i = 0; fault->kind != KILN_FAULT_NONE && i < count; i++) {
+        const Operand *input = &plan->operands[i];
+        if (bound(fault) ? survives_staging(input) : input->extent.low == 0)
+            continue;
+        int64_t *strides = (int64_t *)(views + count) + i * KILN_MAX_RANK;
+        contiguous_strides(views[i].rank, views[i].sizes, strides);
+        views[i].strides = strides;
+        is_worth_retrying = true;
+    }
+    if (is_worth_retrying)
+        fault->kind = object->bind(object, views, plan->workers, plan->words, fault);
+    free(views);
+    return true;
+}
+
+static KilnStatus lay_out_output(KilnPlan *plan, size_t index, KilnError *error) {
+    Operand *output = &plan->operands[plan->input_count + index];
+    int updates = plan->program->signature.outputs[index].updates;
+    if (updates < 0) {
+        if (output->wanted_extent.low)
+            return error_set(error, KILN_ERROR_ARGUMENT, "output '%s' has a negative stride",
+                             operand_name(plan, output));
+        output->is_written = true;
+        plan->layouts[index] = (KilnLayout){output->wanted.sizes, output->wanted.strides,
+                                            (size_t)output->wanted_extent.high};
+        return KILN_OK;
+    }
+    Operand *input = &plan->operands[updates];
+    if (view_may_overlap_itself(&input->given))
+        return error_set(error, KILN_ERROR_ARGUMENT,
+                         "input '%s' is updated in place, but some of its elements share memory",
+                         operand_name(plan, input));
+    input->is_written = output->is_input_again = true;
+    plan->layouts[index] = (KilnLayout){input->given.sizes, input->given.strides, 0};
+    return KILN_OK;
+}
+
+static KilnStatus lay_out(KilnPlan *plan, size_t index, KilnError *error) {
+    Operand *operand = &plan->operands[index];
+    if (!view_extent(&operand->wanted, &operand->wanted_extent))
+        return program_report_fault(plan->program, &(KilnFault){.kind = KILN_FAULT_TOO_LARGE},
+                                    error);
+    if (index >= plan->input_count)
+        return lay_out_output(plan, index - plan->input_count, error);
+    operand->needs_other_layout = !view_has_strides(&operand->given, operand->wanted.strides);
+    if (!survives_staging(operand))
+        return error_set(error, KILN_ERROR_ARGUMENT,
+                         "input '%s' must have the strides that the graph gives it, since they "
+                         "make elements share memory",
+                         operand_name(plan, operand));
+    return KILN_OK;
+}
+
+static KilnStatus fill_plan(KilnPlan *plan, const KilnView *inputs, KilnError *error) {
+    KilnStatus status = KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < plan->input_count; i++)
+        status = record_input(plan, i, &inputs[i], error);
+    if (status != KILN_OK)
+        return status;
+    KilnFault fault = {0};
+    if (!bind_object(plan, &fault))
+        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+    if (!bound(&fault))
+        return program_report_fault(plan->program, &fault, error);
+    for (size_t i = 0; status == KILN_OK && i < plan->count; i++)
+        status = lay_out(plan, i, error);
+    return status;
+}
+
+/* Reusing a plan */
+
+/* Takes the view's data pointer if all else is as it was. */
+static bool adopt_input(Operand *input, const KilnView *view) {
+    KilnView *known = &input->given;
+    if (view->dtype != known->dtype || view->rank != known->rank)
+        return false;
+    if (known->data == &input->size_value)
+        return view->data && !memcmp(view->data, &input->size_value, sizeof input->size_value);
+    uint64_t contiguous = 1;
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        int64_t stride = view->strides ? view->strides[axis] : (int64_t)contiguous;
+        if (view->sizes[axis] != known->sizes[axis] || stride != known->strides[axis])
+            return false;
+        contiguous *= (uint64_t)MAX(view->sizes[axis], 1);
+    }
+    known->data = view->data;
+    return true;
+}
+
+static bool adopt_inputs(KilnPlan *plan, const KilnView *inputs, int workers) {
+    for (size_t i = 0; i < plan->input_count; i++)
+        if (!adopt_input(&plan->operands[i], &inputs[i]))
+            return false;
+    return plan->workers == workers;
+}
+
+/* Puts the plan in an empty place, or failing that in the next one round. */
+static unsigned shelve(KilnPlan *plan) {
+    KilnProgram *program = plan->program;
+    unsigned first = plan->home;
+    for (unsigned i = 0; i < SPARE_PLANS; i++) {
+        unsigned place = (first + i) % SPARE_PLANS;
+        KilnPlan *empty = NULL;
+        if (atomic_compare_exchange_strong(&program->spare_plans[place], &empty, plan))
+            return place;
+    }
+    unsigned place = (program->latest_spare + 1) % SPARE_PLANS;
+    free(atomic_exchange(&program->spare_plans[place], plan));
+    return place;
+}
+
+static KilnPlan *take_spare(KilnProgram *program, const KilnView *inputs, int workers) {
+    unsigned latest = atomic_load_explicit(&program->latest_spare, memory_order_relaxed);
+    for (unsigned i = 0; i < SPARE_PLANS; i++) {
+        unsigned place = (latest + i) % SPARE_PLANS;
+        KilnPlan *plan = atomic_exchange(&program->spare_plans[place], NULL);
+        if (!plan)
+            continue;
+        plan->home = place;
+        if (adopt_inputs(plan, inputs, workers))
+            return plan;
+        shelve(plan);
+    }
+    return NULL;
+}
+
+KilnStatus kiln_bind(KilnProgram *program, const KilnView *inputs, const KilnRunOptions *options,
+                     KilnPlan **plan, KilnError *error) {
+    *plan = NULL;
+    if (options && (options->threads < 0 || options->threads > LIMIT_THREADS))
+        return error_set(error, KILN_ERROR_ARGUMENT, "a call can use 1 to %d threads, not %d",
+                         LIMIT_THREADS, options->threads);
+    int workers = options && options->threads ? options->threads : kiln_threads();
+    KilnPlan *fitting = take_spare(program, inputs, workers);
+    if (!fitting) {
+        fitting = allocate_plan(program);
+        if (!fitting)
+            return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        fitting->workers = workers;
+        KilnStatus status = fill_plan(fitting, inputs, error);
+        if (status != KILN_OK) {
+            free(fitting);
+            return status;
+        }
+    }
+    fitting->options = options ? *options : (KilnRunOptions){0};
+    *plan = fitting;
+    return KILN_OK;
+}
+
+const KilnLayout *kiln_plan_outputs(const KilnPlan *plan) {
+    return plan->layouts;
+}
+
+void kiln_plan_release(KilnPlan *plan) {
+    if (!plan)
+        return;
+    KilnProgram *program = plan->program;
+    atomic_store_explicit(&program->latest_spare, shelve(plan), memory_order_relaxed);
+}

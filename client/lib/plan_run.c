@@ -1,0 +1,231 @@
+/* Runs a plan: checks the outputs, stages tensors that the object would refuse through the
+ * workspace, and calls the object. */
+#include "client/lib/plan.h"
+
+#include "client/lib/tasks.h"
+#include "client/lib/threads.h"
+#include "client/lib/workspace.h"
+#include "proto/limits.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Overlap */
+
+enum {
+    FEW_OPERANDS = 16 /* Comparing all pairs is then quicker than sorting. */
+};
+
+static uintptr_t start_of(const Operand *operand) {
+    return (uintptr_t)operand->given.data + (uintptr_t)operand->extent.low;
+}
+
+static uintptr_t end_of(const Operand *operand) {
+    return (uintptr_t)operand->given.data + (uintptr_t)operand->extent.high;
+}
+
+static int compare_starts(const void *left, const void *right) {
+    uintptr_t first = start_of(*(Operand *const *)left);
+    uintptr_t second = start_of(*(Operand *const *)right);
+    return (first > second) - (first < second);
+}
+
+/* Looks at the first `operand_count` operands. */
+static KilnStatus check_overlap(KilnPlan *plan, size_t operand_count, KilnError *error) {
+    size_t count = 0;
+    for (size_t i = 0; i < operand_count; i++)
+        if (!plan->operands[i].is_input_again && plan->operands[i].extent.high)
+            plan->sorted[count++] = &plan->operands[i];
+    bool is_sorted = count > FEW_OPERANDS;
+    if (is_sorted)
+        qsort(plan->sorted, count, sizeof *plan->sorted, compare_starts);
+    for (size_t i = 0; i < count; i++) {
+        const Operand *first = plan->sorted[i];
+        for (size_t j = i + 1; j < count; j++) {
+            const Operand *second = plan->sorted[j];
+            if (is_sorted && start_of(second) >= end_of(first))
+                break;
+            if ((first->is_written || second->is_written) && start_of(second) < end_of(first) &&
+                start_of(first) < end_of(second) &&
+                views_may_overlap(&first->given, &second->given))
+                return error_set(error, KILN_ERROR_ARGUMENT,
+                                 "%s '%s' and %s '%s' share memory, and one of them is written",
+                                 operand_side(plan, first), operand_name(plan, first),
+                                 operand_side(plan, second), operand_name(plan, second));
+        }
+    }
+    return KILN_OK;
+}
+
+/* Staging */
+
+static bool needs_staging(const Operand *operand) {
+    return !operand->is_input_again && operand->extent.high &&
+           (operand->needs_other_layout ||
+            ((uintptr_t)operand->given.data & operand->alignment_mask));
+}
+
+static size_t round_up(int64_t bytes) {
+    return ((size_t)bytes + KILN_WORKSPACE_ALIGNMENT - 1) & -(size_t)KILN_WORKSPACE_ALIGNMENT;
+}
+
+static size_t staging_bytes(const Operand *operand) {
+    return round_up(operand->wanted_extent.high - operand->wanted_extent.low);
+}
+
+static void stage_in(KilnPlan *plan, char *memory) {
+    for (size_t i = 0; i < plan->count; i++) {
+        Operand *operand = &plan->operands[i];
+        if (!needs_staging(operand))
+            continue;
+        plan->pointers[i] = operand->wanted.data = memory - operand->wanted_extent.low;
+        memory += staging_bytes(operand);
+        if (i < plan->input_count)
+            view_copy(&operand->wanted, &operand->given);
+    }
+}
+
+static void stage_out(const KilnPlan *plan) {
+    for (size_t i = 0; i < plan->count; i++) {
+        const Operand *operand = &plan->operands[i];
+        if (operand->is_written && needs_staging(operand))
+            view_copy(&operand->given, &operand->wanted);
+    }
+}
+
+/* Calling */
+
+static int note_missing_extern(void *was_called, int64_t function, const KilnView *inputs,
+                               int32_t input_count, const KilnView *outputs, int32_t output_count) {
+    (void)function, (void)inputs, (void)input_count, (void)outputs, (void)output_count;
+    *(bool *)was_called = true;
+    return -1;
+}
+
+static KilnStatus call_object(KilnPlan *plan, void *workspace, KilnError *error) {
+    const KilnObject *object = plan->program->loaded.object;
+    const KilnRunOptions *options = &plan->options;
+    void **outputs = plan->pointers + plan->input_count;
+    for (size_t i = 0; plan->program->updates_inputs && i < object->output_count; i++)
+        if (object->outputs[i].updates >= 0)
+            outputs[i] = plan->pointers[object->outputs[i].updates];
+
+    Team team = options->region ? (Team){options->region, options->context, plan->workers}
+                                : (Team){pool_region, &plan->workers, plan->workers};
+    bool lacks_extern = false;
+    KilnHost host = {.parallel_for = team_parallel_for,
+                     .pool = &team,
+                     .workers = plan->workers,
+                     .call_extern =
+                         options->call_extern ? options->call_extern : note_missing_extern,
+                     .extern_context = options->call_extern ? options->context : &lacks_extern};
+    KilnFault fault = {0};
+    int kind = object->run(object, plan->words, plan->pointers, outputs, workspace, &host, &fault);
+    if (kind == KILN_FAULT_NONE)
+        return KILN_OK;
+    if (lacks_extern)
+        return error_set(error, KILN_ERROR_ARGUMENT,
+                         "the graph has an extern node, but the call supplies no function for it");
+    fault.kind = kind;
+    return program_report_fault(plan->program, &fault, error);
+}
+
+static KilnStatus execute(KilnPlan *plan, KilnError *error) {
+    size_t own_bytes = round_up(plan->words[0]);
+    size_t bytes = own_bytes;
+    for (size_t i = 0; i < plan->count; i++) {
+        const Operand *operand = &plan->operands[i];
+        plan->pointers[i] = operand->given.data;
+        if (!operand->given.data && operand->extent.high && !operand->is_input_again)
+            return error_set(error, KILN_ERROR_ARGUMENT, "%s '%s' has no data",
+                             operand_side(plan, operand), operand_name(plan, operand));
+        if (needs_staging(operand) && bytes <= LIMIT_TENSOR_BYTES)
+            bytes += staging_bytes(operand);
+    }
+    if (!bytes)
+        return call_object(plan, NULL, error);
+
+    Workspace workspace = workspace_borrow(bytes);
+    if (!workspace.memory)
+        return error_set(error, KILN_ERROR_SYSTEM, "out of memory for a workspace of %zu bytes",
+                         bytes);
+    if (bytes > own_bytes)
+        stage_in(plan, workspace.memory + own_bytes);
+    KilnStatus status = call_object(plan, workspace.memory, error);
+    if (bytes > own_bytes && status == KILN_OK)
+        stage_out(plan);
+    workspace_return(workspace);
+    return status;
+}
+
+KilnStatus kiln_plan_run(KilnPlan *plan, void *const *outputs, KilnError *error) {
+    for (size_t i = plan->input_count; i < plan->count; i++) {
+        Operand *output = &plan->operands[i];
+        output->given = output->wanted;
+        output->given.data = outputs[i - plan->input_count];
+        output->extent = output->wanted_extent;
+        output->needs_other_layout = false;
+    }
+    KilnStatus status =
+        plan->program->updates_inputs ? check_overlap(plan, plan->input_count, error) : KILN_OK;
+    return status == KILN_OK ? execute(plan, error) : status;
+}
+
+/* The caller's outputs */
+
+typedef struct {
+    char text[KILN_MAX_RANK * 22 + 16];
+} TypeText;
+
+static TypeText type_text(const KilnView *view) {
+    TypeText type;
+    const char *dtype = kiln_dtype_name((KilnDType)view->dtype);
+    char *end = type.text + sprintf(type.text, "%s[", dtype ? dtype : "unknown");
+    for (int axis = 0; axis < view->rank && axis < KILN_MAX_RANK; axis++)
+        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", view->sizes[axis]);
+    sprintf(end, "]");
+    return type;
+}
+
+static bool same_type(const KilnView *left, const KilnView *right) {
+    bool same = left->dtype == right->dtype && left->rank == right->rank;
+    for (int axis = 0; same && axis < left->rank; axis++)
+        same = left->sizes[axis] == right->sizes[axis];
+    return same;
+}
+
+static KilnStatus accept_output(KilnPlan *plan, size_t index, const KilnView *view,
+                                KilnError *error) {
+    Operand *output = &plan->operands[plan->input_count + index];
+    const KilnParameter *parameter = &plan->program->signature.outputs[index];
+    if (!same_type(view, &output->wanted))
+        return error_set(error, KILN_ERROR_ARGUMENT, "output '%s' is %s, but must be %s",
+                         parameter->name, type_text(view).text, type_text(&output->wanted).text);
+    if (!operand_set_view(output, view))
+        return error_set(error, KILN_ERROR_ARGUMENT, "output '%s' spans too much memory",
+                         parameter->name);
+    if (output->is_input_again) {
+        const Operand *input = &plan->operands[parameter->updates];
+        if (output->extent.high && (view->data != input->given.data ||
+                                    !view_has_strides(&output->given, input->given.strides)))
+            return error_set(error, KILN_ERROR_ARGUMENT,
+                             "output '%s' updates input '%s', so it must be that same tensor",
+                             parameter->name, operand_name(plan, input));
+        return KILN_OK;
+    }
+    output->needs_other_layout = !view_has_strides(&output->given, output->wanted.strides);
+    if (output->needs_other_layout && view_may_overlap_itself(&output->given))
+        return error_set(error, KILN_ERROR_ARGUMENT, "some elements of output '%s' share memory",
+                         parameter->name);
+    return KILN_OK;
+}
+
+KilnStatus kiln_plan_run_into(KilnPlan *plan, const KilnView *outputs, KilnError *error) {
+    KilnStatus status = KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < plan->count - plan->input_count; i++)
+        status = accept_output(plan, i, &outputs[i], error);
+    if (status == KILN_OK)
+        status = check_overlap(plan, plan->count, error);
+    return status == KILN_OK ? execute(plan, error) : status;
+}
