@@ -1,0 +1,175 @@
+/* What attention's forward and backward passes share: the operands, and ways to reach them. */
+#ifndef KILN_CORE_RUNTIME_ATTENTION_PROBLEM_H
+#define KILN_CORE_RUNTIME_ATTENTION_PROBLEM_H
+
+#include "core/runtime/attention/softmax.h"
+#include "core/runtime/product/pack.h"
+#include "core/runtime/product/tasks.h"
+#include "core/runtime/vector/target.h"
+
+enum {
+    OPERAND_Q,
+    OPERAND_K,
+    OPERAND_V,
+    OPERAND_MASK,
+    OPERAND_KEY
+};
+
+typedef struct {
+    const Kernels *kernels;
+    const Softmax *softmax;
+    const RoutineCall *call;
+    int64_t batches, heads, groups, queries, keys;
+    int64_t key_width, value_width;
+    bool causal;
+    Scores scores; /* The fields that are the same for all strips. */
+} Problem;
+
+/* One head of one operand or result. */
+typedef struct {
+    const KilnView *view;
+    int64_t batch, head;
+} Head;
+
+static inline Problem problem_of(const Kernels *kernels, const Softmax *softmax,
+                                 const RoutineCall *call) {
+    const KilnView *views = call->operands;
+    Problem problem = {.kernels = kernels,
+                       .softmax = softmax,
+                       .call = call,
+                       .batches = views[OPERAND_Q].sizes[0],
+                       .heads = views[OPERAND_Q].sizes[1],
+                       .groups = views[OPERAND_K].sizes[1],
+                       .queries = views[OPERAND_Q].sizes[2],
+                       .keys = views[OPERAND_K].sizes[2],
+                       .key_width = views[OPERAND_Q].sizes[3],
+                       .value_width = views[OPERAND_V].sizes[3],
+                       .causal = call->parameters[0] != 0};
+    double dropout;
+    double scale;
+    __builtin_memcpy(&dropout, &call->parameters[1], sizeof dropout);
+    __builtin_memcpy(&scale, &call->parameters[2], sizeof scale);
+    if (__builtin_isnan(scale))
+        scale = 1 / sqrt_rf64((rf64){(double)greater(problem.key_width, 1)})[0];
+
+    /* A positive scale commutes with the maximum, so it can wait for the pass that takes exp. */
+    bool masked = views[OPERAND_MASK].rank >= 0;
+    bool early = masked || !((float)scale > 0);
+    Scores *scores = &problem.scores;
+    scores->early_scale = early ? scale : 1;
+    scores->late_scale = early ? 1 : scale;
+    scores->mask_is_bool = masked && views[OPERAND_MASK].dtype == KILN_BOOL;
+    scores->dropout = (float)dropout;
+    scores->kept_scale = dropout < 1 ? 1 / (1 - dropout) : 0;
+    scores->position_stride = problem.keys;
+    if (call->host && views[OPERAND_KEY].rank >= 0)
+        __builtin_memcpy(&scores->key, views[OPERAND_KEY].data, sizeof scores->key);
+    return problem;
+}
+
+/* The cost of one product for each unit of width, as plan.c counts it. */
+static inline double cost_per_width(const Problem *problem) {
+    double pairs = (double)problem->queries * (double)problem->keys;
+    if (problem->causal) {
+        double side = (double)lesser(problem->queries, problem->keys);
+        pairs = side * ((double)problem->queries - side / 2);
+    }
+    const Kernels *kernels = problem->kernels;
+    return (double)(problem->batches * problem->heads) * (pairs + 4 * (double)problem->keys) *
+           kernels->multiply_cost / (LANES * kernels->word_elements);
+}
+
+/* How many of `keys` the last of `queries` sees. */
+static inline int64_t keys_seen(const Problem *problem, Range queries, Range keys) {
+    if (!problem->causal)
+        return keys.count;
+    return lesser(keys.count, greater(queries.first + queries.count - keys.first, 0));
+}
+
+/* From position `first` on. Views of rank 3 have rows of one element. */
+static inline Matrix matrix_of(Head head, int64_t first, int64_t bytes) {
+    const int64_t *strides = head.view->strides;
+    int64_t offset = head.batch * strides[0] + head.head * strides[1] + first * strides[2];
+    return (Matrix){(char *)head.view->data + offset * bytes, strides[2] * bytes,
+                    head.view->rank == 4 ? strides[3] * bytes : bytes};
+}
+
+/* For a product that sums over the width, or if `over_positions` over the sequence. */
+OUT_OF_LINE Source head_source(const Problem *problem, Head head, bool over_positions) {
+    const Kernels *kernels = problem->kernels;
+    const KilnView *view = head.view;
+    int line = over_positions ? 3 : 2;
+    int depth = over_positions ? 2 : 3;
+    return source_of(kernels, matrix_of(head, 0, kernels->element_bytes).data, view->sizes[line],
+                     view->strides[line], view->sizes[depth], view->strides[depth]);
+}
+
+static inline int64_t problem_staging_bytes(const Problem *problem, int64_t positions) {
+    int64_t width = greater(problem->key_width, problem->value_width);
+    return staging_bytes(problem->kernels, greater(greater(positions, width), STAGED_LINES));
+}
+
+/* Describes the scores of a strip. The mask may pass through `staging`. */
+OUT_OF_LINE Scores scores_of(const Problem *problem, int64_t batch, int64_t head, Range queries,
+                             Range keys, Matrix buffer, char *staging) {
+    Scores scores = problem->scores;
+    scores.data = buffer.data;
+    scores.stride = buffer.line;
+    scores.rows = queries.count;
+    scores.columns = keys.count;
+    scores.visible = problem->causal ? queries.first + 1 - keys.first : keys.count;
+    scores.position =
+        ((batch * problem->heads + head) * problem->queries + queries.first) * problem->keys +
+        keys.first;
+    const KilnView *view = &problem->call->operands[OPERAND_MASK];
+    if (view->rank < 0)
+        return scores;
+    int32_t bytes = scores.mask_is_bool ? 1 : problem->kernels->word_bytes;
+    Matrix mask = matrix_of((Head){view, batch, head}, queries.first, bytes);
+    mask.data += keys.first * mask.step;
+    if (mask.step != bytes) {
+        Matrix staged = {staging, keys.count * bytes, bytes};
+        copy_elements(staged, mask, queries.count, keys.count, bytes);
+        mask = staged;
+    }
+    scores.mask = mask.data;
+    scores.mask_stride = mask.line;
+    return scores;
+}
+
+/* Stores padded rows of sums, at most STAGED_LINES of them. */
+OUT_OF_LINE void store_rows(const Problem *problem, Head head, Range rows, Matrix sums,
+                            char *staging) {
+    int32_t bytes = problem->kernels->element_bytes;
+    int64_t width = head.view->sizes[3];
+    Matrix to = matrix_of(head, rows.first, bytes);
+    Matrix narrow = to.step == bytes ? to : (Matrix){staging, width * bytes, bytes};
+    problem->kernels->narrow(&(Runs){sums.data, sums.line, rows.count, width}, narrow.data,
+                             narrow.line);
+    if (to.step != bytes)
+        copy_elements(to, narrow, rows.count, width, bytes);
+}
+
+/* Rows of sums as A. Where words are pairs, they are rounded into `buffer`. */
+static inline Matrix sums_as_words(const Kernels *kernels, Matrix sums, int64_t rows,
+                                   int64_t columns, Matrix buffer) {
+    if (kernels->word_elements == 1)
+        return (Matrix){sums.data, sums.line, kernels->word_bytes};
+    kernels->narrow(&(Runs){sums.data, sums.line, rows, round_up(columns, LANES)}, buffer.data,
+                    buffer.line);
+    return (Matrix){buffer.data, buffer.line, kernels->word_bytes};
+}
+
+/* Into padded rows. */
+OUT_OF_LINE void multiply(const Kernels *kernels, Matrix a, Panels b, Matrix c, int64_t rows,
+                          int64_t columns, int64_t depth, bool accumulate) {
+    kernels->tiles(&(TileProduct){a, b, c.data, c.line, rows, round_up(columns, LANES),
+                                  steps_in(kernels, depth), accumulate});
+}
+
+static inline Matrix from_line(Matrix matrix, int64_t line) {
+    matrix.data += line * matrix.line;
+    return matrix;
+}
+
+#endif

@@ -1,0 +1,127 @@
+/* Chooses, from an operand's strides, the mover that packs it. */
+#include "core/runtime/product/pack.h"
+
+static int64_t magnitude(int64_t stride) {
+    return stride < 0 ? -stride : stride;
+}
+
+Source source_of(const Kernels *kernels, void *data, int64_t lines, int64_t line_stride,
+                 int64_t depth, int64_t depth_stride) {
+    bool along;
+    if (lines <= 1 || depth <= 1)
+        along = lines <= 1;
+    else if (line_stride == 1 || depth_stride == 1)
+        along = depth_stride == 1;
+    else
+        along = magnitude(depth_stride) <= magnitude(line_stride);
+    if (along && depth <= 1)
+        depth_stride = 1;
+    int64_t bytes = kernels->element_bytes;
+    return (Source){.elements = {data, line_stride * bytes, depth_stride * bytes},
+                    .along = along,
+                    .staged = (along ? depth_stride : line_stride) != 1};
+}
+
+static inline __attribute__((always_inline)) void copy_run(char *to, int64_t to_step,
+                                                           const char *from, int64_t from_step,
+                                                           int64_t count, size_t bytes) {
+    for (int64_t i = 0; i < count; i++)
+        __builtin_memcpy(to + i * to_step, from + i * from_step, bytes);
+}
+
+void copy_elements(Matrix to, Matrix from, int64_t lines, int64_t steps, int32_t bytes) {
+    for (int64_t line = 0; line < lines; line++) {
+        char *target = to.data + line * to.line;
+        const char *origin = from.data + line * from.line;
+        if (bytes == 4)
+            copy_run(target, to.step, origin, from.step, steps, 4);
+        else if (bytes == 2)
+            copy_run(target, to.step, origin, from.step, steps, 2);
+        else if (bytes == 8)
+            copy_run(target, to.step, origin, from.step, steps, 8);
+        else
+            copy_run(target, to.step, origin, from.step, steps, 1);
+    }
+}
+
+int64_t staging_bytes(const Kernels *kernels, int64_t depth) {
+    return STAGED_LINES * spread(round_up(depth, LANES) * kernels->element_bytes);
+}
+
+static Matrix transposed(Matrix matrix) {
+    return (Matrix){matrix.data, matrix.step, matrix.line};
+}
+
+Matrix fetch_block(const Kernels *kernels, const Source *source, Range lines, Range depth,
+                   char *staging) {
+    Matrix block = source->elements;
+    if (!source->prologue)
+        block.data += lines.first * block.line + depth.first * block.step;
+    if (!source->staged)
+        return block;
+
+    int64_t bytes = kernels->element_bytes;
+    Range outer = source->along ? lines : depth;
+    Range inner = source->along ? depth : lines;
+    int64_t stride = round_up(inner.count, LANES) * bytes;
+    Matrix runs = {staging, source->along ? spread(stride) : stride, bytes};
+    if (source->prologue) {
+        Block wanted = {source->batch, outer.first, outer.count,      inner.first,
+                        inner.count,   staging,     runs.line / bytes};
+        source->prologue->run(source->prologue, &wanted);
+    } else {
+        copy_elements(runs, source->along ? block : transposed(block), outer.count, inner.count,
+                      kernels->element_bytes);
+    }
+    return source->along ? runs : transposed(runs);
+}
+
+/* Strips of STAGED_LINES lines land `lines_stride` bytes apart. */
+static void move_block(const Kernels *kernels, const Source *source, Range lines, Range depth,
+                       Mover *move, Panels to, int64_t lines_stride, char *staging) {
+    int64_t strip = source->staged ? STAGED_LINES : lines.count;
+    for (int64_t done = 0; done < lines.count && depth.count > 0; done += strip) {
+        Range part = {lines.first + done, lesser(strip, lines.count - done)};
+        Matrix block = fetch_block(kernels, source, part, depth, staging);
+        Runs runs = source->along ? (Runs){block.data, block.line, part.count, depth.count}
+                                  : (Runs){block.data, block.step, depth.count, part.count};
+        move(&runs, &to);
+        to.data += lines_stride;
+    }
+}
+
+Matrix rows_at(const Kernels *kernels, char *data, int64_t depth) {
+    return (Matrix){data, row_bytes(kernels, steps_in(kernels, depth)), kernels->word_bytes};
+}
+
+int64_t packed_rows_bytes(const Kernels *kernels, int64_t lines, int64_t depth) {
+    return round_up(lines, LANES) * rows_at(kernels, NULL, depth).line;
+}
+
+Matrix pack_rows(const Kernels *kernels, const Source *source, Range lines, Range depth, char *to,
+                 char *staging) {
+    Matrix rows = rows_at(kernels, to, depth.count);
+    Mover *move = source->along ? kernels->copy[true] : kernels->transpose[false];
+    move_block(kernels, source, lines, depth, move, (Panels){to, rows.line, TILE_BYTES},
+               STAGED_LINES * rows.line, staging);
+    return rows;
+}
+
+Panels panels_at(const Kernels *kernels, char *data, int64_t lines, int64_t depth) {
+    int64_t step = lesser(round_up(lines, LANES) * kernels->word_bytes, TILE_BYTES);
+    return (Panels){data, step, spread(round_up(steps_in(kernels, depth), LANES) * step)};
+}
+
+int64_t packed_panels_bytes(const Kernels *kernels, int64_t lines, int64_t depth) {
+    return divide_up(lines * kernels->word_bytes, TILE_BYTES) *
+           panels_at(kernels, NULL, lines, depth).panel;
+}
+
+Panels pack_panels(const Kernels *kernels, const Source *source, Range lines, Range depth, char *to,
+                   char *staging) {
+    Panels panels = panels_at(kernels, to, lines.count, depth.count);
+    Mover *move = source->along ? kernels->transpose[true] : kernels->copy[false];
+    move_block(kernels, source, lines, depth, move, panels,
+               STAGED_LINES * kernels->word_bytes / TILE_BYTES * panels.panel, staging);
+    return panels;
+}

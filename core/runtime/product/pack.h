@@ -1,0 +1,48 @@
+/* Brings blocks of operands into the two layouts that the tiles read. */
+#ifndef KILN_CORE_RUNTIME_PRODUCT_PACK_H
+#define KILN_CORE_RUNTIME_PRODUCT_PACK_H
+
+#include "core/runtime/product/kernels.h"
+
+/* An operand with no unit stride, or with a prologue, passes through a staging buffer, this many
+ * lines at a time. It is a multiple of every panel's width. */
+#define STAGED_LINES 64
+
+/* One matrix of an operand. */
+typedef struct {
+    Matrix elements;
+    const Fused *prologue;
+    int64_t batch; /* For the prologue. */
+    bool along;    /* Its runs, staged or not, go along the inner axis rather than across it. */
+    bool staged;
+} Source;
+
+/* The strides count elements. */
+Source source_of(const Kernels *kernels, void *data, int64_t lines, int64_t line_stride,
+                 int64_t depth, int64_t depth_stride);
+
+int64_t staging_bytes(const Kernels *kernels, int64_t depth);
+
+/* The block's elements, with a unit stride. A staged source gives at most STAGED_LINES lines. */
+Matrix fetch_block(const Kernels *kernels, const Source *source, Range lines, Range depth,
+                   char *staging);
+
+/* Line by line, as A. `to` holds packed_rows_bytes. */
+Matrix pack_rows(const Kernels *kernels, const Source *source, Range lines, Range depth, char *to,
+                 char *staging);
+
+/* Panel by panel, as B. `to` holds packed_panels_bytes. */
+Panels pack_panels(const Kernels *kernels, const Source *source, Range lines, Range depth, char *to,
+                   char *staging);
+
+/* Where pack_rows and pack_panels put a block of this size. */
+Matrix rows_at(const Kernels *kernels, char *data, int64_t depth);
+Panels panels_at(const Kernels *kernels, char *data, int64_t lines, int64_t depth);
+
+int64_t packed_rows_bytes(const Kernels *kernels, int64_t lines, int64_t depth);
+int64_t packed_panels_bytes(const Kernels *kernels, int64_t lines, int64_t depth);
+
+/* Copies elements of `bytes` bytes between any two layouts, the step axis innermost. */
+void copy_elements(Matrix to, Matrix from, int64_t lines, int64_t steps, int32_t bytes);
+
+#endif

@@ -1,0 +1,41 @@
+/* The cost model of products: which kernel, which blocks, which tasks. */
+#ifndef KILN_CORE_RUNTIME_PRODUCT_PLAN_H
+#define KILN_CORE_RUNTIME_PRODUCT_PLAN_H
+
+#include "core/runtime/product/pack.h"
+#include "core/runtime/product/tasks.h"
+
+typedef enum {
+    METHOD_TILES,
+    METHOD_DOTS,
+    METHOD_AXPYS
+} Method;
+
+/* Never depends on the number of workers, because it fixes the order of sums. */
+typedef struct {
+    Method method;
+    bool swapped; /* Computes the transpose: `a` is the call's second operand. */
+    Source a, b;  /* Of the first matrix. */
+    int64_t batches, rows, columns, depth;
+    bool pack_a, pack_b;
+    double cost;           /* Of all the matrices. */
+    double a_cost, b_cost; /* Of one pass over one matrix of each operand. */
+
+    int64_t depth_block;
+    int64_t parts, part_depth; /* Parts of the inner axis are separate tasks, added afterwards. */
+    int64_t most_rows, most_columns; /* In a task. */
+    bool keep_b; /* A worker keeps its columns of B, packed at full depth, for its next task. */
+} Plan;
+
+/* Tasks count through batches, parts, columns and, fastest, rows. */
+typedef struct {
+    Cut batches, columns, rows;
+    int32_t workers;
+} Partition;
+
+/* False if the result is empty. */
+bool plan_product(const Kernels *kernels, const RoutineCall *call, Plan *plan);
+
+Partition partition_product(const Kernels *kernels, const Plan *plan, int32_t workers);
+
+#endif

@@ -1,0 +1,10 @@
+/* The product routine, for any dtype's kernels. */
+#ifndef KILN_CORE_RUNTIME_PRODUCT_PRODUCT_H
+#define KILN_CORE_RUNTIME_PRODUCT_PRODUCT_H
+
+#include "core/runtime/product/kernels.h"
+
+int64_t product_scratch_bytes(const Kernels *kernels, const RoutineCall *call);
+void product_run(const Kernels *kernels, const RoutineCall *call);
+
+#endif

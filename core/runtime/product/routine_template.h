@@ -1,0 +1,43 @@
+/* Defines kernels_NAME and product_NAME_routine. Define NAME and TILES, and what words.h asks for.
+ * Unsigned types of 32 and 64 bits wrap as the signed ones do, and so take their DTYPE. */
+#ifndef KILN_CORE_RUNTIME_PRODUCT_ROUTINE_TEMPLATE_H
+#define KILN_CORE_RUNTIME_PRODUCT_ROUTINE_TEMPLATE_H
+
+#include "core/runtime/product/move_template.h"
+#include "core/runtime/product/product.h"
+#include "core/runtime/product/thin_template.h"
+
+#define MULTIPLY_COST_f32 1
+#define MULTIPLY_COST_f64 2
+#define MULTIPLY_COST_i32 2
+#define MULTIPLY_COST_i64 12
+
+#define KERNELS JOIN(kernels_, NAME)
+
+const Kernels KERNELS = {
+    .element_bytes = ELEMENT_BYTES,
+    .word_bytes = SUM_BYTES,
+    .word_elements = WORD_ELEMENTS,
+    .multiply_cost = JOIN(MULTIPLY_COST_, SUM),
+    .tiles = TILES,
+    .dots = dots,
+    .axpys = axpys,
+    .row_dots = row_dots,
+    .copy = {copy_across, copy_along},
+    .transpose = {transpose_across, transpose_along},
+    .transpose_sums = ELEMENT_BYTES == SUM_BYTES ? transpose_along : transpose_wide,
+    .add_parts = add_parts,
+    .narrow = narrow,
+};
+
+static int64_t scratch_bytes(const RoutineCall *call) {
+    return product_scratch_bytes(&KERNELS, call);
+}
+
+static void run(const RoutineCall *call) {
+    product_run(&KERNELS, call);
+}
+
+const Routine JOIN(JOIN(product_, NAME), _routine) = {scratch_bytes, run};
+
+#endif

@@ -1,0 +1,118 @@
+/* The register-blocked micro-kernels, one for each shape of tile. Defines the function TILES for
+ * the SUM of sums.h. */
+#ifndef KILN_CORE_RUNTIME_PRODUCT_TILE_TEMPLATE_H
+#define KILN_CORE_RUNTIME_PRODUCT_TILE_TEMPLATE_H
+
+#include "core/runtime/product/sums.h"
+
+#define TILE_VECTORS (TILE_BYTES / VECTOR_BYTES)
+#define TILE_COLUMNS (TILE_VECTORS * LANES)
+
+/* Fills `panels` tiles side by side, from the rows of A at `a`. */
+typedef void TileRow(const TileProduct *product, const char *a, const char *b, char *c,
+                     int64_t panels);
+
+INLINE void tile_row(const TileProduct *product, const char *a, const char *b, char *c,
+                     int64_t panels, const int rows, const int vectors) {
+    const int64_t a_line = product->a.line;
+    const int64_t a_step = product->a.step;
+    const int64_t b_step = product->b.step;
+    do {
+        Vector sums[TILE_ROWS][TILE_VECTORS];
+        FOR_UNROLLED (int i = 0; i < rows * vectors; i++)
+            sums[i / vectors][i % vectors] = splat(0);
+
+        const char *a_now = a;
+        const char *b_now = b;
+        for (int64_t steps = product->steps; steps > 0; steps--) {
+            Vector columns[TILE_VECTORS];
+            FOR_UNROLLED (int j = 0; j < vectors; j++)
+                columns[j] = load_sums(b_now + j * VECTOR_BYTES, LANES);
+            FOR_UNROLLED (int i = 0; i < rows; i++) {
+                Vector word = broadcast_word(a_now + i * a_line);
+                FOR_UNROLLED (int j = 0; j < vectors; j++)
+                    sums[i][j] = multiply_add(word, columns[j], sums[i][j]);
+            }
+            a_now += a_step;
+            b_now += b_step;
+        }
+
+        const int64_t c_row = product->c_row;
+        if (product->accumulate) {
+            FOR_UNROLLED (int i = 0; i < rows * vectors; i++) {
+                const char *old = c + i / vectors * c_row + i % vectors * VECTOR_BYTES;
+                sums[i / vectors][i % vectors] =
+                    add(sums[i / vectors][i % vectors], load_sums(old, LANES));
+            }
+        }
+        FOR_UNROLLED (int i = 0; i < rows * vectors; i++)
+            store_sums(c + i / vectors * c_row + i % vectors * VECTOR_BYTES,
+                       sums[i / vectors][i % vectors], LANES);
+        b += product->b.panel;
+        c += TILE_BYTES;
+    } while (--panels);
+}
+
+#define EACH_HEIGHT(f, vectors)                                                                    \
+    f(1, vectors) f(2, vectors) f(3, vectors) f(4, vectors) f(5, vectors) f(6, vectors)
+#if TILE_VECTORS == 1
+#define EACH_SHAPE(f) EACH_HEIGHT(f, 1)
+#elif TILE_VECTORS == 2
+#define EACH_SHAPE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2)
+#else
+#define EACH_SHAPE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2) EACH_HEIGHT(f, 3) EACH_HEIGHT(f, 4)
+#endif
+
+#define DEFINE_TILE(rows, vectors)                                                                 \
+    static void tile_##rows##x##vectors(const TileProduct *product, const char *a, const char *b,  \
+                                        char *c, int64_t panels) {                                 \
+        tile_row(product, a, b, c, panels, rows, vectors);                                         \
+    }
+EACH_SHAPE(DEFINE_TILE)
+
+#define NAME_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
+static TileRow *const tile_rows[TILE_VECTORS][TILE_ROWS] = {EACH_SHAPE(NAME_TILE)};
+
+/* A tile that ends inside a vector is summed on the stack. */
+OUT_OF_LINE void ragged_tile(const TileProduct *product, const char *a, const char *b, char *c,
+                             int64_t rows, int64_t columns) {
+    Vector sums[TILE_ROWS][TILE_VECTORS];
+    TileProduct whole = *product;
+    whole.c_row = TILE_BYTES;
+    whole.accumulate = false;
+    tile_rows[(columns - 1) / LANES][rows - 1](&whole, a, b, (char *)sums, 1);
+    int64_t full = columns / LANES;
+    int rest = (int)(columns % LANES);
+    for (int64_t i = 0; i < rows; i++) {
+        char *to = c + i * product->c_row;
+        for (int64_t j = 0; j < full; j++, to += VECTOR_BYTES)
+            store_sums(to, product->accumulate ? add(sums[i][j], load_sums(to, LANES)) : sums[i][j],
+                       LANES);
+        Vector last = sums[i][full];
+        store_sums(to, product->accumulate ? add(last, load_sums(to, rest)) : last, rest);
+    }
+}
+
+void TILES(const TileProduct *product) {
+    int64_t panels = product->columns / TILE_COLUMNS;
+    int64_t rest = product->columns % TILE_COLUMNS;
+    const char *a = product->a.data;
+    const char *last_panel = product->b.data + panels * product->b.panel;
+    char *c = product->c;
+    for (int64_t left = product->rows; left > 0;) {
+        /* The last tiles share their rows, since fewer than four would leave the core waiting. */
+        int64_t rows = left <= TILE_ROWS ? left : left <= 8 ? 4 : left <= 10 || left == 13 ? 5 : 6;
+        if (panels)
+            tile_rows[TILE_VECTORS - 1][rows - 1](product, a, product->b.data, c, panels);
+        if (rest % LANES)
+            ragged_tile(product, a, last_panel, c + panels * TILE_BYTES, rows, rest);
+        else if (rest >= LANES)
+            tile_rows[rest / LANES - 1][rows - 1](product, a, last_panel, c + panels * TILE_BYTES,
+                                                  1);
+        a += rows * product->a.line;
+        c += rows * product->c_row;
+        left -= rows;
+    }
+}
+
+#endif

@@ -1,0 +1,41 @@
+# The routines are built as the daemon builds them, for several targets; a test skips a target that
+# this CPU cannot run. Only the first has every dtype.
+set(runtime ${PROJECT_SOURCE_DIR}/core/runtime)
+
+function(add_routine_test name target trials)
+  cmake_parse_arguments(PARSE_ARGV 3 ROUTINES "" "" "DTYPES;FLAGS")
+  set(sources product/pack.c product/plan.c product/product.c product/tile_f32.c
+              attention/forward.c attention/backward.c attention/softmax_f32.c)
+  foreach(dtype IN LISTS ROUTINES_DTYPES)
+    list(APPEND sources product/dtypes/product_${dtype}.c)
+    if(dtype MATCHES "f")
+      list(APPEND sources attention/dtypes/attention_${dtype}.c
+           attention/dtypes/attention_backward_${dtype}.c)
+    endif()
+  endforeach()
+  if(f64 IN_LIST ROUTINES_DTYPES)
+    list(APPEND sources attention/softmax_f64.c)
+  endif()
+  list(TRANSFORM sources PREPEND ${runtime}/)
+
+  add_library(routines_${name} OBJECT ${sources})
+  target_compile_options(routines_${name} PRIVATE -O2 -g1 -ffreestanding -ffp-contract=off -fwrapv
+                         -fno-strict-aliasing -fno-tree-vectorize ${ROUTINES_FLAGS})
+  kiln_add_test(product_${name} SOURCES fixture.c product_test.c attention_test.c
+                LIBRARIES routines_${name} kiln_proto m)
+  target_compile_definitions(product_${name} PRIVATE TESTED_TARGET="${target}" TRIALS=${trials})
+endfunction()
+
+set(every_dtype u8 i8 u16 i16 u32 i32 u64 i64 f16 bf16 f32 f64)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  add_routine_test(neon neon 100 DTYPES ${every_dtype})
+  return()
+endif()
+
+set(avx2 -mavx2 -mfma -mf16c)
+add_routine_test(avx2 avx2 100 DTYPES ${every_dtype} FLAGS ${avx2})
+if(NOT KILN_SANITIZE)
+  add_routine_test(baseline x86-64 30 DTYPES bf16 f32 f64)
+  add_routine_test(avx512_bf16 avx512-bf16 50 DTYPES bf16 f32 f64
+                   FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16)
+endif()
