@@ -48,13 +48,12 @@ class TorchCall(_native.TorchCall):
         if len(places) != len(program.inputs):
             raise ValueError(f"the graph has {len(program.inputs)} inputs, not {len(places)}")
         outputs = range(len(program.outputs))
-        if results is None:
-            results = [("output", number) for number in outputs]
+        picks = [("output", number) for number in outputs] if results is None else results
 
         # The native side picks each result from one row: outputs, constants, arguments.
-        constants = tuple(value for kind, value in results if kind == "constant")
+        constants = tuple(value for kind, value in picks if kind == "constant")
         next_constant = len(outputs)
-        for kind, value in results:
+        for kind, value in picks:
             if kind == "constant":
                 places.append(next_constant)
                 next_constant += 1
