@@ -1,13 +1,11 @@
 #include "core/check/check.h"
 
 #include "core/check/place.h"
-#include "proto/limits.h"
 
 typedef struct {
     Arena *arena;
     const Graph *graph;
-    bool *is_bound;   /* For each symbol. */
-    bool *is_updated; /* For each input. */
+    bool *is_bound; /* For each symbol. */
 } Checker;
 
 static void bind_symbols(Checker *checker, Arg sizes) {
@@ -49,27 +47,6 @@ static void check_input(Checker *checker, int position) {
     bind_symbols(checker, input->strides);
 }
 
-static const char *update_flaw(const Checker *checker, int input) {
-    if (input >= checker->graph->inputs.count)
-        return "only an input can be updated";
-    if (checker->graph->inputs.items[input].role != KILN_ROLE_TENSOR)
-        return "a scalar cannot be updated";
-    if (checker->is_updated[input])
-        return "an earlier output updates the same input";
-    return NULL;
-}
-
-static void check_output(Checker *checker, int position) {
-    int updated = checker->graph->outputs.items[position].updates;
-    if (updated < 0)
-        return;
-    const char *flaw = update_flaw(checker, updated);
-    if (flaw)
-        arena_fail(checker->arena, KILN_ERROR_GRAPH, "%s: %s",
-                   place_of_output(checker->arena, checker->graph, position), flaw);
-    checker->is_updated[updated] = true;
-}
-
 static void check_symbol(const Checker *checker, int symbol) {
     if (checker->is_bound[symbol])
         return;
@@ -81,15 +58,9 @@ static void check_symbol(const Checker *checker, int symbol) {
 }
 
 void check_graph(Arena *arena, const Graph *graph) {
-    if (graph->nodes.count > LIMIT_NODES)
-        arena_fail(arena, KILN_ERROR_LIMIT, "the graph has %d nodes, and the limit is %d",
-                   graph->nodes.count, LIMIT_NODES);
-    Checker checker = {arena, graph, NEW_ARRAY(arena, bool, graph->symbol_names.count),
-                       NEW_ARRAY(arena, bool, graph->inputs.count)};
+    Checker checker = {arena, graph, NEW_ARRAY(arena, bool, graph->symbol_names.count)};
     for (int i = 0; i < graph->inputs.count; i++)
         check_input(&checker, i);
     for (int i = 0; i < graph->symbol_names.count; i++)
         check_symbol(&checker, i);
-    for (int i = 0; i < graph->outputs.count; i++)
-        check_output(&checker, i);
 }

@@ -132,12 +132,6 @@ Tensor *assembly_padded(Ir *ir, Tensor *source, Shape shape, const Expr *const *
     return tensor_map(ir, source->dtype, shape, body);
 }
 
-static const Expr *fill_value(const Site *site, const char *name, KilnDType dtype) {
-    Operand value = site_number(site, name);
-    operand_need_fit(site->ir, value, dtype);
-    return operand_exact(site->ir, value, dtype, NO_AXES);
-}
-
 void define_pad(Site *site) {
     Ir *ir = site->ir;
     Tensor *input = site_tensor(site, "input");
@@ -160,7 +154,9 @@ void define_pad(Site *site) {
         shape = shape_resized(ir, shape, axis,
                               index_add(ir, shape.sizes[axis], index_add(ir, before, after)));
     }
-    const Expr *fill = fill_value(site, "value", input->dtype);
+    Operand value = site_number(site, "value");
+    operand_need_fit(ir, value, input->dtype);
+    const Expr *fill = operand_exact(ir, value, input->dtype, NO_AXES);
     site_give(site, assembly_padded(ir, input, shape, corner, fill));
 }
 
@@ -209,7 +205,10 @@ void define_full(Site *site) {
     Operand value = site_number(site, "fill_value");
     KilnDType dtype = site_dtype(site, "dtype", operands_promoted(site->ir, 1, &value));
     Shape shape = site_new_shape(site, "size");
-    site_give_map(site, dtype, shape, fill_value(site, "fill_value", dtype));
+    /* In a single f16 or bf16, PyTorch lets a constant overflow to infinity. */
+    if (!is_narrow_float(dtype) || !index_is(shape_count(site->ir, shape), 1))
+        operand_need_fit(site->ir, value, dtype);
+    site_give_map(site, dtype, shape, operand_exact(site->ir, value, dtype, NO_AXES));
 }
 
 void define_arange(Site *site) {

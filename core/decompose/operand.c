@@ -89,7 +89,7 @@ static bool fits(double value, KilnDType dtype) {
     if (info->kind == KIND_INTEGRAL) {
         double span = (double)((uint64_t)1 << (8 * info->bytes - 1)) * (info->is_signed ? 1 : 2);
         /* PyTorch lets a negative number wrap into an unsigned type. */
-        return value <= span - 1 && value >= (info->is_signed ? -span : 1 - span);
+        return trunc(value) <= span - 1 && value >= (info->is_signed ? -span : 1 - span);
     }
     if (dtype == KILN_BOOL || dtype == KILN_F64 || !isfinite(value))
         return true;

@@ -51,7 +51,9 @@ const Expr *pointwise_exact(const Pointwise *pointwise, int operand) {
 /* For an operand that the result may be a copy of. */
 static const Expr *pointwise_copied(const Pointwise *pointwise, int operand) {
     Ir *ir = pointwise->site->ir;
-    operand_need_fit(ir, pointwise->operands[operand], pointwise->dtype);
+    /* For `where`, PyTorch lets a constant overflow f16 or bf16 to infinity. */
+    if (pointwise->site->node->op != OP_where || !is_narrow_float(pointwise->dtype))
+        operand_need_fit(ir, pointwise->operands[operand], pointwise->dtype);
     return operand_element(ir, pointwise->operands[operand], pointwise->dtype, pointwise->shape);
 }
 
@@ -69,25 +71,43 @@ static bool stays_in_range(Op op) {
            op == OP_fmod;
 }
 
+/* In f16 and bf16, PyTorch keeps a scalar factor or divisor in f32, but rounds any other. */
+static bool keeps_scalar_wide(Op op, int operand) {
+    bool divides = op == OP_div || op == OP_trunc_divide || op == OP_floor_divide;
+    return op == OP_mul || op == OP_fma || (divides && operand == 1);
+}
+
+static const Expr *rule_operand(const Pointwise *pointwise, Op op, int position) {
+    Ir *ir = pointwise->site->ir;
+    Operand operand = pointwise->operands[position];
+    bool is_wide = keeps_scalar_wide(op, position) && !operand.shape.rank;
+    KilnDType dtype = is_wide && is_narrow_float(pointwise->dtype) ? KILN_F32 : pointwise->dtype;
+    if (op_info[op].rule == RULE_STEPPED || op_info[op].rule == RULE_COMPARING)
+        return operand_exact(ir, operand, dtype, pointwise->shape);
+    return operand_element(ir, operand, dtype, pointwise->shape);
+}
+
 void define_by_rule(Site *site) {
     Ir *ir = site->ir;
     Op op = site->node->op;
-    OpRule rule = op_info[op].rule;
     Pointwise pointwise = pointwise_begin(site);
-    if (rule == RULE_FLOATING)
+    if (op_info[op].rule == RULE_FLOATING)
         make_floating(&pointwise);
-    const Expr *operands[MAX_POINTWISE_OPERANDS];
+    const Expr *operands[MAX_POINTWISE_OPERANDS] = {0};
     for (int i = 0; i < pointwise.count; i++) {
         if (op == OP_sub && pointwise.operands[i].dtype == KILN_BOOL)
             site_accept(site, KILN_BOOL);
-        bool jumps = rule == RULE_STEPPED || rule == RULE_COMPARING;
-        operands[i] = jumps ? pointwise_exact(&pointwise, i) : pointwise_wide(&pointwise, i);
+        operands[i] = rule_operand(&pointwise, op, i);
     }
-    /* As in PyTorch, a scalar divisor is never narrowed. */
-    if ((op == OP_trunc_divide || op == OP_floor_divide) && pointwise.operands[1].is_scalar)
-        operands[1] = pointwise_wide(&pointwise, 1);
+    if (op == OP_trunc_divide && is_narrow_float(pointwise.dtype) &&
+        pointwise.operands[1].shape.rank) {
+        /* PyTorch rounds this quotient before it truncates it. */
+        operands[0] = rounded(ir, pointwise.dtype, over(ir, operands[0], operands[1]));
+        pointwise_give(&pointwise, APPLY(ir, OP_trunc, operands[0]));
+        return;
+    }
     const Expr *result = expr_apply(ir, op, pointwise.count, operands);
-    if (rule != RULE_COMPARING && !stays_in_range(op))
+    if (op_info[op].rule != RULE_COMPARING && !stays_in_range(op))
         result = as_result(ir, pointwise.dtype, result);
     pointwise_give(&pointwise, result);
 }
