@@ -4,8 +4,8 @@
 
 #include "proto/graph.h"
 
-/* Fails unless the graph is within limits and each symbol gets its value from an input: as a size
- * input, or as a whole size or stride of a tensor. */
+/* Fails unless each symbol gets its value from an input: as a size input, or as a whole size or
+ * stride of a tensor. proto/graph_build.h vouches for the rest of the graph's structure. */
 void check_graph(Arena *arena, const Graph *graph);
 
 #endif

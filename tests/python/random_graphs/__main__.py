@@ -1,0 +1,71 @@
+"""Checks a range of seeds, or saved cases, and prints each failure as a small graph.
+
+    PYTHONPATH=build/python:tests/python python -m random_graphs --seeds 0 20000
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import torch
+
+from .case import Case, packed
+from .check import failure_of, runs_of
+from .generate import generate
+from .shrink import shrink
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="random_graphs", description=__doc__.splitlines()[0])
+    parser.add_argument("files", nargs="*", type=Path, help="saved cases")
+    parser.add_argument("--seeds", nargs=2, type=int, default=(0, 0), metavar=("FIRST", "END"))
+    parser.add_argument("--target", help="by default, the best that this CPU runs")
+    parser.add_argument("--pack", type=int, default=10, help="graphs that share one compile")
+    parser.add_argument("--failures", type=int, default=5, help="stop after this many")
+    parser.add_argument("--no-shrink", action="store_true")
+    return parser.parse_args()
+
+
+def culprits(members, target):
+    """Yields (label, case, failure), halving the pack until a case fails alone."""
+    failure = failure_of(list(members.values()), target)
+    if not failure:
+        return
+    labels = list(members)
+    if len(labels) == 1:
+        yield labels[0], members[labels[0]][0], failure
+        return
+    half = len(labels) // 2
+    parts = [{label: members[label] for label in part} for part in (labels[:half], labels[half:])]
+    found = [culprit for part in parts for culprit in culprits(part, target)]
+    together = packed([case for case, _ in members.values()])
+    yield from found or [(f"{labels[0]} to {labels[-1]}, together", together, failure)]
+
+
+def member_of(source):
+    if isinstance(source, int):
+        return generate(source)
+    case = Case.parse(source.read_text())
+    return case, runs_of(case)
+
+
+def main():
+    options = parse_arguments()
+    torch.set_num_threads(1)
+    sources = [*options.files, *range(*options.seeds)]
+    checked = failed = 0
+    while checked < len(sources) and failed < options.failures:
+        members = {source: member_of(source) for source in sources[checked:][: options.pack]}
+        for label, *find in culprits(members, options.target):
+            case, failure = find if options.no_shrink else shrink(*find, options.target)
+            print(f"# Case {label}: {failure}\n{case}", flush=True)
+            failed += 1
+        checked += len(members)
+        if checked % 1000 < len(members) and checked < len(sources):
+            print(f"{checked} graphs so far, {failed} failed", file=sys.stderr)
+    print(f"{checked} graphs checked, {failed} failed")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,152 @@
+"""Runs cases through Kiln and judges what comes back."""
+
+import os
+import pickle
+import signal
+import traceback
+import warnings
+
+import torch
+
+import kiln
+
+from .buffers import Guarded
+from .case import OUTPUT, defined_by, is_input, packed, tag_of
+from .data import contiguous_strides
+from .evaluate import Run
+
+THREADS = (1, 2, 7)
+NOISY_RUNS_ON_APPEAL = 48
+SECONDS_FOR_A_PACK = 600
+
+
+class Mismatch(Exception):
+    pass
+
+
+def runs_of(case):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [Run.of(case, run) for run in range(case.runs)]
+
+
+class Call:
+    """One case's share of the arguments of a call."""
+
+    def __init__(self, case, run, at_end):
+        names = [defined_by(line)[0] for line in case.lines if is_input(line)]
+        self.inputs = {name: run.names[name] for name in case.size_inputs() + names}
+        self.buffers = {}
+        for name, value in self.inputs.items():
+            if not isinstance(value, int | float):
+                self.buffers[name] = Guarded.copy_of(value.eager, at_end)
+                self.inputs[name] = self.buffers[name].tensor
+        self.outputs = []
+        for position, found in enumerate(filter(None, map(OUTPUT.fullmatch, case.lines))):
+            name, strides, updated = found.groups()
+            expected = run.names[name].eager
+            strides = run.value_of(strides) if strides else contiguous_strides(expected.shape)
+            if not updated:
+                self.buffers[position] = Guarded(expected.dtype, expected.shape, strides, at_end)
+            self.outputs.append((name, self.buffers[updated or position].tensor))
+        self.before = self.snapshot()
+
+    def snapshot(self):
+        return [buffer.bytes.clone() for buffer in self.buffers.values()]
+
+    def reset(self):
+        for buffer, before in zip(self.buffers.values(), self.before, strict=True):
+            buffer.bytes.copy_(before)
+
+    def holds(self, snapshot):
+        pairs = zip(self.buffers.values(), snapshot, strict=True)
+        return all(torch.equal(buffer.bytes, expected) for buffer, expected in pairs)
+
+    def check_untouched(self):
+        """Nothing but the elements of outputs may have changed. It spoils the outputs."""
+        after = self.snapshot()
+        self.reset()
+        originals = [tensor.clone() for _, tensor in self.outputs]
+        for buffer, now in zip(self.buffers.values(), after, strict=True):
+            buffer.bytes.copy_(now)
+        for (_, tensor), original in zip(self.outputs, originals, strict=True):
+            bits = torch.uint8 if tensor.dtype == torch.bool else tensor.dtype
+            tensor.view(bits).copy_(original.view(bits))
+        if not self.holds(self.before):
+            raise Mismatch("stray write: an input, or memory beside an output, has changed")
+
+
+def judge(case, index, run, call):
+    for name, found in call.outputs:
+        value = run.names[name]
+        if found.dtype == torch.bool and (found.view(torch.uint8) > 1).any():
+            raise Mismatch(f"wrong values: {name} holds a bool that is neither 0 nor 1")
+        is_right = value.admits(found)
+        if is_right.all():
+            continue
+        # A few noisy runs can cancel by chance, and so give too tight a tolerance.
+        appeal = Run.of(case, index, noisy_runs=NOISY_RUNS_ON_APPEAL, is_strict=False)
+        is_right |= appeal.names[name].admits(found)
+        if not is_right.all():
+            where = tuple((~is_right).nonzero()[0].tolist())
+            raise Mismatch(
+                f"wrong values: {int((~is_right).sum())} of {found.numel()} in {name} "
+                f"({value.grade.name.lower()}) with sizes {case.binding(index)}; at {list(where)} "
+                f"Kiln has {found[where].item()!r} and PyTorch {value.eager[where].item()!r}"
+            )
+
+
+def check(members, target=None):
+    """Raises unless every (case, runs) is right. They are compiled as one graph."""
+    program = kiln.compile(str(packed([case for case, _ in members])), target=target)
+    for turn in range(2):
+        indices = [turn % len(runs) for _, runs in members]
+        calls = [
+            Call(case, runs[index], at_end=not turn)
+            for (case, runs), index in zip(members, indices, strict=True)
+        ]
+        inputs = {
+            name + tag_of(position): item
+            for position, call in enumerate(calls)
+            for name, item in call.inputs.items()
+        }
+        outputs = tuple(tensor for call in calls for _, tensor in call.outputs)
+        snapshots = None
+        for threads in THREADS:
+            for call in calls:
+                call.reset()
+            kiln.set_threads(threads)
+            program(**inputs, out=outputs if len(outputs) > 1 else outputs[0])
+            if not snapshots:
+                snapshots = [call.snapshot() for call in calls]
+            elif not all(map(Call.holds, calls, snapshots)):
+                raise Mismatch(f"threads: the bits differ between 1 and {threads}")
+        for (case, runs), index, call in zip(members, indices, calls, strict=True):
+            judge(case, index, runs[index], call)
+            call.check_untouched()
+
+
+def failure_of(members, target=None):
+    """What is wrong, as "kind: details", or None. A child process takes any crash."""
+    reader, writer = os.pipe()
+    child = os.fork()
+    if not child:
+        failure = None
+        try:
+            signal.alarm(SECONDS_FOR_A_PACK)
+            warnings.simplefilter("ignore")
+            check(members, target)
+        except Mismatch as error:
+            failure = str(error)
+        except kiln.Error as error:
+            failure = f"{type(error).__name__}: {error}"
+        except BaseException:
+            failure = f"test error: {traceback.format_exc()}"
+        finally:
+            os.write(writer, pickle.dumps(failure))
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        report = pipe.read()
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return f"crash: {signal.Signals(-status).name}" if status < 0 else pickle.loads(report)

@@ -1,0 +1,302 @@
+"""Each of Kiln's operators in eager PyTorch, with what may be said of its accuracy."""
+
+from enum import Flag, auto
+from math import inf, prod
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+aten = torch.ops.aten
+
+
+class Trait(Flag):
+    NONE = 0
+    COPIES = auto()  # Each element is one of its operands', or follows from one without rounding.
+    IEEE = auto()  # Correctly rounded.
+    ROUNDS_FIRST = auto()  # It sees an f16 or bf16 operand as memory would hold it.
+    JUMPS = auto()  # Discontinuous, so it needs operands that are known exactly.
+    STEEP = auto()  # It has poles or an edge to its domain, or grows fast.
+    COMPOSITE = auto()  # Many roundings, which amount to noise in its operands.
+    COARSE = auto()  # Some of those are in f16 or bf16.
+    CANCELS = auto()  # Its error is absolute, however small the result.
+    SUMS = auto()  # Exact on small whole numbers.
+    SEES_SIGN = auto()  # The sign of a zero matters to it.
+    LOSES_SIGN = auto()  # The sign of a zero that it gives is not specified.
+    FINITE = auto()  # PyTorch's own kernels disagree on infinities and NaN.
+
+
+REFERENCES = {}
+
+
+def declare(traits, names="", **functions):
+    functions |= {name: getattr(torch, name) for name in names.split()}
+    REFERENCES.update({name: (function, traits) for name, function in functions.items()})
+
+
+def on_tensors(function):
+    """For a function that PyTorch offers on tensors alone."""
+
+    def promoted(left, right):
+        dtype = torch.result_type(left, right)
+        left, right = (
+            x if torch.is_tensor(x) else torch.tensor(x, dtype=torch.float64).to(dtype)
+            for x in (left, right)
+        )
+        return function(left, right)
+
+    return promoted
+
+
+def multiply(left, right):
+    """PyTorch keeps only the second factor wide, which Kiln does for either."""
+    swaps = not torch.is_tensor(left) or (left.ndim == 0 and torch.is_tensor(right) and right.ndim)
+    return torch.mul(right, left) if swaps else torch.mul(left, right)
+
+
+def dividing(function):
+    def guarded(left, right):
+        dtype = torch.result_type(left, right)
+        if dtype in (torch.int32, torch.int64):
+            top, bottom = (torch.as_tensor(x).to(dtype) for x in (left, right))
+            if ((top == torch.iinfo(dtype).min) & (bottom == -1)).any():
+                raise ArithmeticError("PyTorch would die of a signal")
+        return function(left, right)
+
+    return guarded
+
+
+def cast(x, dtype):
+    if x.is_floating_point() and not dtype.is_floating_point and dtype != torch.bool:
+        info, whole = torch.iinfo(dtype), x.double().trunc()
+        if not ((whole >= info.min) & (whole < float(info.max))).all():
+            raise ArithmeticError("undefined in C, and so in PyTorch")
+    return x.to(dtype)
+
+
+def bitcast(x, dtype):
+    result = x.clone(memory_format=torch.contiguous_format).view(dtype)
+    if x.isnan().any() or result.isnan().any():
+        raise ArithmeticError("the bits of a NaN are not specified")
+    return result
+
+
+def copysign(x, y):
+    if torch.as_tensor(y).isnan().any():
+        raise ArithmeticError("the sign of a NaN is not specified")
+    return torch.copysign(x, y)
+
+
+def product(x, dim=None, keepdim=False, dtype=None):
+    if x.is_floating_point() and x.double().abs().log().nan_to_num(0, 0, 0).abs().sum() > 70:
+        raise ArithmeticError("some order of the factors would overflow")
+    axes = sorted({axis % max(x.ndim, 1) for axis in dim or range(x.ndim)}, reverse=True)
+    result = x.prod(dtype=dtype) if not axes else x
+    for axis in axes:
+        result = result.prod(axis, keepdim, dtype=dtype)
+    return result
+
+
+def accumulating(function):
+    def checked(x, *arguments, dtype=None, **options):
+        if dtype is not None:
+            cast(x, dtype)
+        return function(x, *arguments, dtype=dtype, **options)
+
+    return checked
+
+
+def over_axes(function):
+    return lambda x, dim=None, **options: function(x, dim or list(range(x.ndim)), **options)
+
+
+def index_put(x, indices, values, accumulate=False):
+    values = values if torch.is_tensor(values) else torch.full((), values, dtype=x.dtype)
+    return aten.index_put(x, indices, values, accumulate)
+
+
+def mix_bits(x):
+    x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
+    x = (x ^ x >> 15) * np.uint32(0x846CA68B)
+    return x ^ x >> 16
+
+
+def uniform(size, seed, stream=0):
+    key = (int(seed) + (stream + 1) * 0x9E3779B97F4A7C15) % 2**64
+    key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    key = (key ^ key >> 27) * 0x94D049BB133111EB % 2**64
+    key ^= key >> 31
+    counters = np.arange(prod(size), dtype=np.uint32)
+    bits = mix_bits(mix_bits(counters ^ np.uint32(key % 2**32)) + np.uint32(key >> 32))
+    return torch.from_numpy((bits >> 8).astype(np.float32) * np.float32(2**-24)).reshape(size)
+
+
+def dropout(x, p, seed, stream=0):
+    is_kept = uniform(x.shape, seed, stream) >= np.float32(p)
+    return x * is_kept * (1 / (1 - p) if p < 1 else 0)
+
+
+def attention_forward(
+    q, k, v, attn_mask=None, dropout_p=0, is_causal=False, scale=None, seed=None, stream=0
+):
+    dtype, wide = q.dtype, torch.promote_types(q.dtype, torch.float32)
+    q, k, v = q.to(wide), k.to(wide), v.to(wide)
+    if q.ndim > 2 and k.shape[-3] not in (1, q.shape[-3]):
+        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = scores.masked_fill(~torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), -inf)
+    if attn_mask is not None:
+        is_bool = attn_mask.dtype == torch.bool
+        scores = scores.masked_fill(~attn_mask, -inf) if is_bool else scores + attn_mask
+    weights = aten._safe_softmax(scores, -1)
+    if dropout_p:
+        weights = dropout(weights, dropout_p, seed, stream)
+    return (weights @ v).to(dtype), scores.logsumexp(-1)
+
+
+def attention(q, k, v, **options):
+    if "seed" in options or (options.get("is_causal") and "attn_mask" in options) or q.ndim < 4:
+        return attention_forward(q, k, v, **options)[0]
+    return F.scaled_dot_product_attention(q, k, v, enable_gqa=True, **options)
+
+
+def gradients(function, gradient, *leaves):
+    leaves = [leaf.detach().requires_grad_() for leaf in leaves]
+    return torch.autograd.grad(function(*leaves), leaves, gradient)
+
+
+def attention_backward(gradient, q, k, v, output, logsumexp, **options):
+    return gradients(lambda *qkv: attention_forward(*qkv, **options)[0], gradient, q, k, v)
+
+
+def layer_norm_backward(gradient, x, shape, mean, rstd, weight=None):
+    """In the wide type: PyTorch adds up the rows of f16 and bf16 in their own."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    weight = x.new_ones(shape) if weight is None else weight
+    tensors = [t.to(wide).contiguous() for t in (gradient, x, mean, rstd, weight)]
+    dx, dw, db = aten.native_layer_norm_backward(
+        *tensors[:2], shape, *tensors[2:], tensors[-1], [True] * 3
+    )
+    return dx.to(x.dtype), dw.to(weight.dtype), db.to(weight.dtype)
+
+
+def rms_norm_backward(gradient, x, shape, weight=None, eps=None):
+    weight = x.new_ones(shape) if weight is None else weight
+    return gradients(lambda x, weight: F.rms_norm(x, shape, weight, eps), gradient, x, weight)
+
+
+def loss_gradient(loss):
+    return lambda gradient, x, target, **options: gradients(
+        lambda x: loss(x, target, **options), gradient, x
+    )[0]
+
+
+def nll_loss_forward(x, target, weight=None, reduction="mean", ignore_index=-100):
+    number = ["none", "mean", "sum"].index(reduction)
+    return aten.nll_loss_forward(x, target, weight, number, ignore_index)
+
+
+def quantize(x, scale, zero_point, dtype):
+    info = torch.iinfo(dtype)
+    levels = torch.fake_quantize_per_tensor_affine(x.float(), scale, zero_point, info.min, info.max)
+    return ((levels / scale).round() + zero_point).to(dtype)
+
+
+T = Trait
+declare(
+    T.COPIES,
+    "neg abs where masked_fill reshape flatten transpose permute squeeze unsqueeze select chunk "
+    "split split_with_sizes flip diagonal cat stack slice_scatter select_scatter full arange "
+    "gather index_select scatter",
+    expand=torch.Tensor.expand,
+    slice=aten.slice,
+    unfold=torch.Tensor.unfold,
+    pad=lambda x, pad, value=0: aten.constant_pad_nd(x, pad, value),
+    embedding=torch.embedding,
+    index=aten.index,
+    uniform=uniform,
+)
+declare(
+    T.COPIES | T.LOSES_SIGN,
+    "clamp relu",
+    minimum=on_tensors(torch.minimum),
+    maximum=on_tensors(torch.maximum),
+)
+declare(T.COPIES | T.ROUNDS_FIRST, cast=cast)
+declare(T.COPIES | T.ROUNDS_FIRST | T.LOSES_SIGN, "amax amin")
+declare(T.IEEE, "add sub", mul=multiply, dequantize=lambda q, s, zero: (q.float() - zero) * s)
+declare(T.IEEE | T.STEEP | T.SEES_SIGN, "div reciprocal")
+
+STEPPED = T.COPIES | T.ROUNDS_FIRST | T.JUMPS
+declare(
+    STEPPED,
+    "eq ne lt le gt ge isnan isinf logical_not floor ceil trunc round argmax argmin all any "
+    "bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift sign",
+    **{f"logical_{op}": on_tensors(getattr(torch, f"logical_{op}")) for op in ("and", "or", "xor")},
+)
+declare(STEPPED | T.FINITE, quantize=quantize)
+declare(STEPPED | T.SEES_SIGN, bitcast=bitcast)
+declare(T.IEEE | T.JUMPS | T.SEES_SIGN, copysign=copysign)
+declare(T.COPIES | T.JUMPS, threshold_backward=aten.threshold_backward)
+declare(
+    T.IEEE | T.ROUNDS_FIRST | T.JUMPS | T.SEES_SIGN | T.LOSES_SIGN,
+    trunc_divide=dividing(lambda a, b: torch.div(a, b, rounding_mode="trunc")),
+    floor_divide=dividing(torch.floor_divide),
+    fmod=dividing(torch.fmod),
+    remainder=dividing(torch.remainder),
+)
+
+declare(T.NONE, "atan tanh asinh erf sigmoid", hypot=on_tensors(torch.hypot), dropout=dropout)
+declare(T.NONE, dropout_backward=dropout)
+declare(T.STEEP, "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan asin acos sinh cosh")
+declare(T.STEEP, "acosh atanh erfc lgamma")
+declare(T.STEEP | T.SEES_SIGN, "rsqrt pow", atan2=on_tensors(torch.atan2))
+declare(T.COMPOSITE, fma=lambda a, b, c: a * b + c, silu=F.silu)
+declare(T.COMPOSITE | T.CANCELS | T.FINITE, "lerp")
+declare(
+    T.COMPOSITE | T.CANCELS | T.FINITE,
+    gelu=F.gelu,
+    gelu_backward=aten.gelu_backward,
+    silu_backward=aten.silu_backward,
+)
+
+SUMMING = T.COMPOSITE | T.SUMS | T.LOSES_SIGN
+declare(SUMMING, "matmul", sum=accumulating(torch.sum), cumsum=accumulating(torch.cumsum))
+declare(
+    SUMMING | T.COARSE,
+    "scatter_add index_add",
+    linear=F.linear,
+    index_put=index_put,
+    embedding_dense_backward=aten.embedding_dense_backward,
+)
+declare(T.COMPOSITE, "mean var std softmax", prod=accumulating(product))
+declare(
+    T.COMPOSITE | T.CANCELS,
+    "log_softmax",
+    logsumexp=over_axes(torch.logsumexp),
+    softmax_backward=lambda g, y, dim: aten._softmax_backward_data(g, y, dim, g.dtype),
+    log_softmax_backward=lambda g, y, dim: aten._log_softmax_backward_data(g, y, dim, g.dtype),
+)
+declare(
+    T.COMPOSITE | T.CANCELS | T.FINITE,
+    layer_norm=F.layer_norm,
+    native_layer_norm=torch.native_layer_norm,
+    layer_norm_backward=layer_norm_backward,
+    rms_norm=F.rms_norm,
+    rms_norm_backward=rms_norm_backward,
+)
+declare(
+    T.COMPOSITE | T.COARSE | T.CANCELS,
+    nll_loss=F.nll_loss,
+    nll_loss_forward=nll_loss_forward,
+    nll_loss_backward=loss_gradient(F.nll_loss),
+    cross_entropy=F.cross_entropy,
+    cross_entropy_backward=loss_gradient(F.cross_entropy),
+)
+declare(
+    T.COMPOSITE | T.COARSE | T.CANCELS | T.FINITE,
+    attention=attention,
+    attention_forward=attention_forward,
+    attention_backward=attention_backward,
+)
