@@ -55,10 +55,6 @@ Shape shape_broadcast(Ir *ir, Shape left, Shape right);
 /* Whether some size is known to be zero. */
 bool shape_is_known_empty(Shape shape);
 
-static inline AxisMask axis_bit(int axis) {
-    return (AxisMask)1 << axis;
-}
-
 /* The mask of axes [from, to). */
 static inline AxisMask axis_range(int from, int to) {
     return axis_bit(to) - axis_bit(from);
