@@ -273,6 +273,9 @@ KILN_API KilnStatus kiln_plan_run(KilnPlan *plan, void *const *outputs, KilnErro
 /* Runs into any views, checked as by kiln_run_into. */
 KILN_API KilnStatus kiln_plan_run_into(KilnPlan *plan, const KilnView *outputs, KilnError *error);
 
+/* After a run that gave KILN_ERROR_VALUE, what the object reported. */
+KILN_API const KilnFault *kiln_plan_fault(const KilnPlan *plan);
+
 /* Hands the plan back to its program. Accepts null. */
 KILN_API void kiln_plan_release(KilnPlan *plan);
 

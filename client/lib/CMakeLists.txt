@@ -25,3 +25,24 @@ set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 set(loading LINKER:-z,now LINKER:-z,nodelete)
 target_link_options(kiln PRIVATE ${loading} LINKER:--exclude-libs,ALL)
 target_link_options(kiln_static INTERFACE ${loading})
+
+install(
+  TARGETS kiln
+  EXPORT kiln
+  LIBRARY COMPONENT library NAMELINK_COMPONENT development
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ../include/ ${PROJECT_SOURCE_DIR}/proto/include/ TYPE INCLUDE COMPONENT development)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT kiln NAMESPACE kiln:: FILE kiln-config.cmake DESTINATION ${package_dir}
+        COMPONENT development)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kiln-config-version.cmake DESTINATION ${package_dir}
+        COMPONENT development)
+
+# kiln.pc finds the rest relative to itself, so `cmake --install --prefix` may put it anywhere.
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(kiln.pc.in kiln.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kiln.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
+        COMPONENT development)

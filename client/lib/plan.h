@@ -30,6 +30,7 @@ struct KilnPlan {
     Operand *operands; /* The inputs, then the outputs. */
     void **pointers;   /* Likewise, for the object. */
     Operand **sorted;  /* Scratch for the overlap check. */
+    KilnFault fault;   /* Of the last run. */
     KilnLayout *layouts;
     int64_t *words; /* The object's own plan. */
 };

@@ -7,8 +7,6 @@
 #include "client/lib/workspace.h"
 #include "proto/limits.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* Overlap */
@@ -120,15 +118,20 @@ static KilnStatus call_object(KilnPlan *plan, void *workspace, KilnError *error)
                      .call_extern =
                          options->call_extern ? options->call_extern : note_missing_extern,
                      .extern_context = options->call_extern ? options->context : &lacks_extern};
-    KilnFault fault = {0};
-    int kind = object->run(object, plan->words, plan->pointers, outputs, workspace, &host, &fault);
-    if (kind == KILN_FAULT_NONE)
+    KilnFault *fault = &plan->fault;
+    *fault = (KilnFault){0};
+    fault->kind =
+        object->run(object, plan->words, plan->pointers, outputs, workspace, &host, fault);
+    if (fault->kind == KILN_FAULT_NONE)
         return KILN_OK;
     if (lacks_extern)
         return error_set(error, KILN_ERROR_ARGUMENT,
                          "the graph has an extern node, but the call supplies no function for it");
-    fault.kind = kind;
-    return program_report_fault(plan->program, &fault, error);
+    return program_report_fault(plan->program, fault, error);
+}
+
+const KilnFault *kiln_plan_fault(const KilnPlan *plan) {
+    return &plan->fault;
 }
 
 static KilnStatus execute(KilnPlan *plan, KilnError *error) {
@@ -174,20 +177,6 @@ KilnStatus kiln_plan_run(KilnPlan *plan, void *const *outputs, KilnError *error)
 
 /* The caller's outputs */
 
-typedef struct {
-    char text[KILN_MAX_RANK * 22 + 16];
-} TypeText;
-
-static TypeText type_text(const KilnView *view) {
-    TypeText type;
-    const char *dtype = kiln_dtype_name((KilnDType)view->dtype);
-    char *end = type.text + sprintf(type.text, "%s[", dtype ? dtype : "unknown");
-    for (int axis = 0; axis < view->rank && axis < KILN_MAX_RANK; axis++)
-        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", view->sizes[axis]);
-    sprintf(end, "]");
-    return type;
-}
-
 static bool same_type(const KilnView *left, const KilnView *right) {
     bool same = left->dtype == right->dtype && left->rank == right->rank;
     for (int axis = 0; same && axis < left->rank; axis++)
@@ -201,7 +190,7 @@ static KilnStatus accept_output(KilnPlan *plan, size_t index, const KilnView *vi
     const KilnParameter *parameter = &plan->program->signature.outputs[index];
     if (!same_type(view, &output->wanted))
         return error_set(error, KILN_ERROR_ARGUMENT, "output '%s' is %s, but must be %s",
-                         parameter->name, type_text(view).text, type_text(&output->wanted).text);
+                         parameter->name, view_type(view).text, view_type(&output->wanted).text);
     if (!operand_set_view(output, view))
         return error_set(error, KILN_ERROR_ARGUMENT, "output '%s' spans too much memory",
                          parameter->name);

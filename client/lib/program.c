@@ -139,11 +139,11 @@ static Label label_node(const KilnProgram *program, int index) {
         return label;
     }
     const NodeLabel *node = &program->nodes.items[index];
-    int length = node->position.line
-                     ? sprintf(label.text, "line %d, column %d: ", node->position.line,
-                               node->position.column)
-                     : sprintf(label.text, "node %d: ", index);
-    snprintf(label.text + length, sizeof label.text - (size_t)length, "%s%s%s",
+    int length = 0;
+    if (node->position.line)
+        length =
+            sprintf(label.text, "line %d, column %d: ", node->position.line, node->position.column);
+    snprintf(label.text + length, sizeof label.text - (size_t)length, "node %d (%s%s%s)", index,
              node->name ? node->name : "", node->name ? " = " : "", op_info[node->op].name);
     return label;
 }

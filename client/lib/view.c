@@ -4,6 +4,8 @@
 #include "proto/dtype.h"
 #include "proto/limits.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -13,6 +15,16 @@ static bool is_empty(const KilnView *view) {
         if (!view->sizes[axis])
             return true;
     return false;
+}
+
+TypeText view_type(const KilnView *view) {
+    TypeText type;
+    const char *dtype = kiln_dtype_name((KilnDType)view->dtype);
+    char *end = type.text + sprintf(type.text, "%s[", dtype ? dtype : "unknown");
+    for (int axis = 0; axis < view->rank && axis < KILN_MAX_RANK; axis++)
+        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", view->sizes[axis]);
+    sprintf(end, "]");
+    return type;
 }
 
 bool view_extent(const KilnView *view, Extent *extent) {

@@ -23,6 +23,13 @@ bool view_has_strides(const KilnView *view, const int64_t *strides);
 bool view_may_overlap_itself(const KilnView *view);
 bool views_may_overlap(const KilnView *left, const KilnView *right);
 
+typedef struct {
+    char text[KILN_MAX_RANK * 22 + 16];
+} TypeText;
+
+/* For messages: "f32[2, 3]". Takes any dtype and rank. */
+TypeText view_type(const KilnView *view);
+
 /* Between views of one dtype and shape, at any alignment. */
 void view_copy(const KilnView *to, const KilnView *from);
 
