@@ -1,0 +1,160 @@
+"""Replacements, above autograd, for the composite operators whose gradients PyTorch makes dear."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from kiln.torch_backend import custom_ops
+from kiln.torch_backend.builder import computed_as
+from kiln.torch_backend.internals import certainly
+
+aten = torch.ops.aten
+
+_NONE, _MEAN = 0, 1  # of ATen's reductions
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Any:
+        mask, dropout_p, is_causal, scale = options
+        seed = custom_ops.seed() if dropout_p else None
+        ctx.options = dropout_p, is_causal, scale
+        output, logsumexp = custom_ops.attention(query, key, value, mask, *ctx.options, seed, 0)
+        ctx.save_for_backward(query, key, value, output, logsumexp, mask, seed)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        *saved, seed = ctx.saved_tensors
+        gradients = custom_ops.attention_backward(grad, *saved, *ctx.options, seed, 0)
+        return *gradients, None, None, None, None
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """Attention in linear memory, also with dropout, for which ATen has only the quadratic form."""
+    parts = query, key, value
+    if not (
+        query.ndim in (3, 4)
+        and query.is_floating_point()
+        and all(each.ndim == query.ndim and each.dtype == query.dtype for each in parts)
+        and all(each.numel() > 0 for each in parts)
+        and key.shape[:-1] == value.shape[:-1]
+        and key.shape[-1] == query.shape[-1]
+        and key.shape[:-3] == query.shape[:-3]
+        and (query.shape[-3] == key.shape[-3] or enable_gqa)
+        and query.shape[-3] % key.shape[-3] == 0
+        and 0 <= dropout_p < 1
+        and (attn_mask is None or (not is_causal and _is_plain_mask(attn_mask, query, key)))
+    ):
+        return NotImplemented
+    if attn_mask is not None:
+        attn_mask = attn_mask[(None,) * (4 - attn_mask.ndim)]
+    options = attn_mask, dropout_p, is_causal, scale
+    if query.ndim == 3:
+        return _Attention.apply(query[None], key[None], value[None], *options)[0].contiguous()
+    output = _Attention.apply(*parts, *options)
+    # The program was traced with eager's layout, which only its flash kernel takes from the query.
+    is_flash = (
+        not dropout_p
+        and torch.backends.cuda.flash_sdp_enabled()  # The switch governs the CPU too.
+        and all(each.stride(-1) == 1 for each in parts)
+    )
+    return output if is_flash else output.contiguous()
+
+
+def _is_plain_mask(mask: Tensor, query: Tensor, key: Tensor) -> bool:
+    scores = (*query.shape[:-1], key.shape[-2])
+    return (
+        not (mask.requires_grad and torch.is_grad_enabled())
+        and mask.dtype in (torch.bool, query.dtype)
+        and 2 <= mask.ndim <= query.ndim
+        and all(m in (1, s) for m, s in zip(mask.shape, scores[-mask.ndim :], strict=True))
+    )
+
+
+def _row_statistics(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The two terms of the logsumexp, apart: their sum would lose the digits of large logits."""
+    peak = logits.amax(1, keepdim=True)
+    return peak, (logits - peak).exp().sum(1, keepdim=True).log()
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Saves the logits and two numbers a row, and its gradient is one pointwise pass."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, target: Tensor, *options: Any) -> Tensor:
+        class_weights, ctx.reduction, ignore_index = options
+        target = target.unsqueeze(1)
+        counted = target != ignore_index
+        classes = torch.where(counted, target, 0)
+        weights = counted.to(logits.dtype)
+        if class_weights is not None:
+            weights = weights * class_weights[classes]
+        peak, log_sum = _row_statistics(logits)
+        losses = torch.where(counted, (log_sum - (logits.gather(1, classes) - peak)) * weights, 0)
+        total_weight = weights.sum() if ctx.reduction == _MEAN else None
+        ctx.save_for_backward(logits, peak, log_sum, classes, counted, weights, total_weight)
+        if ctx.reduction == _NONE:
+            return losses.squeeze(1)
+        return losses.sum() if total_weight is None else losses.sum() / total_weight
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        logits, peak, log_sum, classes, counted, weights, total_weight = ctx.saved_tensors
+        if torch.is_grad_enabled():  # A second derivative has to see through them.
+            peak, log_sum = _row_statistics(logits)
+        if ctx.reduction == _NONE:
+            grad = grad.unsqueeze(1)
+        elif total_weight is not None:
+            grad = grad / total_weight
+        scale = torch.where(counted, grad * weights, 0)
+        # Indices as wide as the floats keep the loop at full vector width.
+        count = logits.shape[1]
+        index_type = torch.int32 if certainly(count < 2**31) else torch.int64
+        columns = torch.arange(count, dtype=index_type, device=logits.device)
+        is_target = columns.view(-1, *[1] * (logits.ndim - 2)) == classes.to(index_type)
+        probabilities = (logits - peak - log_sum).exp()
+        return (probabilities - is_target.to(logits.dtype)) * scale, None, None, None, None
+
+
+def _cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+) -> Any:
+    if not (
+        logits.ndim >= 2
+        and logits.is_floating_point()
+        and logits.shape[1] > 0
+        and target.dtype == torch.int64
+        and target.shape == (logits.shape[0], *logits.shape[2:])
+        and not label_smoothing
+        and (weight is None or (weight.shape == logits.shape[1:2] and not weight.requires_grad))
+        and (weight is None or weight.dtype == logits.dtype)
+    ):
+        return NotImplemented
+    wide = logits.to(computed_as(logits.dtype))
+    loss = _CrossEntropy.apply(wide, target, weight, reduction, ignore_index)
+    return loss.to(logits.dtype).contiguous()
+
+
+REPLACEMENTS: dict[Any, Any] = {
+    aten.scaled_dot_product_attention.default: _attention,
+    aten.cross_entropy_loss.default: _cross_entropy,
+}

@@ -1,0 +1,181 @@
+"""ATen operators of our own, for what a graph must hold whole and ATen has no operator for.
+
+Kiln compiles them. The kernels here run when a graph falls back, and give the same random numbers,
+so that a forward and a backward pass agree whichever side each ran on.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+_ATTENTION_OPTIONS = (
+    "Tensor? mask, float dropout_p, bool is_causal, float? scale, Tensor? seed, int stream"
+)
+_library = torch.library.Library("kiln", "DEF")
+_library.define("seed() -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
+_library.define("uniform(SymInt[] size, Tensor seed, int stream) -> Tensor")
+_library.define(
+    f"attention(Tensor query, Tensor key, Tensor value, {_ATTENTION_OPTIONS}) -> (Tensor, Tensor)"
+)
+_library.define(
+    "attention_backward(Tensor grad, Tensor query, Tensor key, Tensor value, Tensor output,"
+    f" Tensor logsumexp, {_ATTENTION_OPTIONS}) -> (Tensor, Tensor, Tensor)"
+)
+
+seed = torch.ops.kiln.seed.default
+uniform = torch.ops.kiln.uniform.default
+attention = torch.ops.kiln.attention.default
+attention_backward = torch.ops.kiln.attention_backward.default
+
+
+def _register(name: str, kernel: Any, fake: Any) -> None:
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"kiln::{name}", fake, lib=_library)
+
+
+# Random numbers
+
+
+def _empty_seed() -> Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu")
+
+
+def _draw_seed() -> Tensor:
+    return _empty_seed().random_()
+
+
+def _mix(bits: Any) -> Any:
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x7FEB352D)
+    bits = (bits ^ (bits >> 15)) * np.uint32(0x846CA68B)
+    return bits ^ (bits >> 16)
+
+
+def _uniform(size: list[int], seed: Tensor, stream: int) -> Tensor:
+    """Kiln's counter-based generator. NumPy has the wrapping unsigned arithmetic for it."""
+    key = (int(seed) + (stream + 1) * 0x9E3779B97F4A7C15) % 2**64
+    key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    key = (key ^ key >> 27) * 0x94D049BB133111EB % 2**64
+    key ^= key >> 31
+    result = _empty_uniform(size, seed, stream)
+    flat, block = result.view(-1).numpy(), 2**16  # A block divides 2^32 and stays in cache.
+    for start in range(0, flat.size, block):
+        high, low = divmod(start, 2**32)
+        counters = np.arange(min(block, flat.size - start), dtype=np.uint32) + np.uint32(low)
+        offset = np.uint32(((key >> 32) + high * 0x9E3779B9) % 2**32)
+        bits = _mix(_mix(counters ^ np.uint32(key % 2**32)) + offset)
+        flat[start : start + block] = (bits >> 8) * 2.0**-24
+    return result
+
+
+def _empty_uniform(size: list[int], seed: Tensor, stream: int) -> Tensor:
+    return seed.new_empty(size, dtype=torch.float32)
+
+
+# Attention, on [batch, heads, length, width]
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _empty_like_heads(x: Tensor, width: int) -> Tensor:
+    """Laid out as `x` is, so that joining the heads again needs no copy."""
+    return torch.empty_like(x) if width == x.shape[-1] else x.new_empty(*x.shape[:-1], width)
+
+
+def _empty_attention(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    logsumexp = query.new_empty(query.shape[:-1], dtype=_wide(query.dtype))
+    return _empty_like_heads(query, value.shape[-1]), logsumexp
+
+
+def _empty_gradients(grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
+    return tuple(torch.empty_like(each) for each in inputs[:3])
+
+
+def _filled(empty: tuple[Tensor, ...], results: Any) -> tuple[Tensor, ...]:
+    return tuple(each.copy_(result) for each, result in zip(empty, results, strict=True))
+
+
+def _additive(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if mask is None or mask.dtype != torch.bool:
+        return mask
+    return torch.zeros_like(mask, dtype=dtype).masked_fill_(~mask, -math.inf)
+
+
+def _flash_serves(query: Tensor, key: Tensor, value: Tensor, dropout_p: float) -> bool:
+    unit_strides = all(each.stride(-1) == 1 for each in (query, key, value))
+    return not dropout_p and unit_strides and query.shape[-1] == value.shape[-1]
+
+
+class _Weights:
+    """The quadratic form's attention weights, in the wide type and with a key for every head."""
+
+    def __init__(self, query: Tensor, key: Tensor, value: Tensor, *options: Any) -> None:
+        mask, dropout_p, is_causal, scale, seed, stream = options
+        self.group = query.shape[1] // key.shape[1]
+        self.query = query.to(_wide(query.dtype))
+        self.key, self.value = (
+            each.to(self.query.dtype).repeat_interleave(self.group, 1) for each in (key, value)
+        )
+        self.scale = query.shape[-1] ** -0.5 if scale is None else scale
+        scores = self.query @ self.key.mT * self.scale
+        if mask is not None:
+            scores += _additive(mask, scores.dtype)
+        if is_causal:
+            future = scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1)
+            scores.masked_fill_(future, -math.inf)
+        self.logsumexp = scores.logsumexp(-1).nan_to_num(math.nan, math.inf, neginf=0)
+        self.softmax = aten._safe_softmax(scores, -1)
+        self.kept: Any = 1
+        if dropout_p:
+            kept = _uniform(list(scores.shape), seed, stream) >= dropout_p
+            self.kept = kept.to(scores.dtype) / (1 - dropout_p)
+
+    def over_groups(self, gradient: Tensor) -> Any:
+        return gradient.unflatten(1, (-1, self.group)).sum(2)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    mask, dropout_p, is_causal, scale, _, _ = options
+    if _flash_serves(query, key, value, dropout_p):
+        results = aten._scaled_dot_product_flash_attention_for_cpu(
+            query, key, value, 0.0, is_causal, attn_mask=_additive(mask, query.dtype), scale=scale
+        )
+    else:
+        weights = _Weights(query, key, value, *options)
+        results = (weights.softmax * weights.kept) @ weights.value, weights.logsumexp
+    return _filled(_empty_attention(query, key, value), results)
+
+
+def _attention_backward(grad: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    query, key, value, output, logsumexp, *options = rest
+    mask, dropout_p, is_causal, scale, _, _ = options
+    if _flash_serves(query, key, value, dropout_p):
+        # ATen wants any finite logsumexp for a row that is masked throughout.
+        saved = query, key, value, output.contiguous(), logsumexp.nan_to_num(math.nan, 0, 0)
+        results = aten._scaled_dot_product_flash_attention_for_cpu_backward(
+            grad, *saved, 0.0, is_causal, attn_mask=_additive(mask, query.dtype), scale=scale
+        )
+    else:
+        weights = _Weights(query, key, value, *options)
+        wide = grad.to(weights.query.dtype)
+        by_weight = wide @ weights.value.mT * weights.kept
+        centred = by_weight - (by_weight * weights.softmax).sum(-1, keepdim=True)
+        by_score = weights.softmax * centred * weights.scale
+        results = (
+            by_score @ weights.key,
+            weights.over_groups(by_score.mT @ weights.query),
+            weights.over_groups((weights.softmax * weights.kept).mT @ wide),
+        )
+    return _filled(_empty_gradients(grad, query, key, value), results)
+
+
+_register("seed", _draw_seed, _empty_seed)
+_register("uniform", _uniform, _empty_uniform)
+_register("attention", _attention, _empty_attention)
+_register("attention_backward", _attention_backward, _empty_gradients)

@@ -1,0 +1,91 @@
+"""The operators that tracing rewrites in terms of those which have a rule."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln.torch_backend import internals, randomness
+from kiln.torch_backend.reader import SPLITS
+from kiln.torch_backend.rules import RULES
+
+aten = torch.ops.aten
+
+# PyTorch has decompositions for these beyond its core set.
+_FURTHER = """
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_with_update_functional _batch_norm_no_update
+    batch_norm_backward native_group_norm elu leaky_relu hardtanh fmax fmin dist
+    binary_cross_entropy_with_logits_backward softshrink_backward hardshrink_backward
+    diagonal_scatter permute_copy view_copy narrow_copy unbind_copy tril_indices triu_indices
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
+    special_ndtr
+"""
+
+# Decomposing these is wrong or slower than their ATen kernels. The flash forward pass is the trap:
+# its decomposition returns weights where the backward pass expects a logsumexp.
+_LEFT_TO_ATEN = """
+    _scaled_dot_product_flash_attention_for_cpu avg_pool2d_backward _embedding_bag
+    upsample_nearest2d_backward view_as_complex _fused_moving_avg_obs_fq_helper isin
+"""
+
+_FOREACH = """
+    add sub mul div neg abs sign reciprocal sqrt rsqrt pow exp log lerp addcmul addcdiv
+    maximum minimum clamp_min clamp_max copy zero clone
+"""
+
+
+def _named(names: str) -> list[Any]:
+    return [getattr(aten, name) for name in names.split() if hasattr(aten, name)]
+
+
+def _for_each(op: Any) -> Any:
+    """A `_foreach_` operator's lists hold one argument for each call of `op`."""
+
+    def decomposition(*args: Any, **kwargs: Any) -> Any:
+        count = next(len(each) for each in args if isinstance(each, list | tuple))
+        columns = [each if isinstance(each, list | tuple) else [each] * count for each in args]
+        return [op(*row, **kwargs) for row in zip(*columns, strict=True)]
+
+    return decomposition
+
+
+def _with_factor(op: Any) -> Any:
+    return lambda x, a, b, factor=1: op(x, a, b, value=factor)
+
+
+def _norm(x: Tensor, order: Any = 2, dtype: Any = None) -> Any:
+    return torch.linalg.vector_norm(x, order, dtype=dtype)
+
+
+def _foreach_decompositions() -> dict[Any, Any]:
+    singles = {name: getattr(aten, name) for name in _FOREACH.split()}
+    singles |= {
+        "addcmul": _with_factor(aten.addcmul),
+        "addcdiv": _with_factor(aten.addcdiv),
+        "maximum": aten.clamp_min,  # These take numbers too.
+        "minimum": aten.clamp_max,
+        "norm": _norm,
+        "max": aten.max,
+    }
+    table = {
+        overload: _for_each(op)
+        for name, op in singles.items()
+        for packet in _named(f"_foreach_{name}")
+        for overload in internals.overloads(packet)
+    }
+    # Their factors come in a tensor, one element a call.
+    del table[aten._foreach_addcmul.Tensor], table[aten._foreach_addcdiv.Tensor]
+    return table
+
+
+@functools.cache
+def table() -> dict[Any, Any]:
+    theirs = internals.core_decompositions() | internals.decompositions_of(_named(_FURTHER))
+    kept = {each for op in _named(_LEFT_TO_ATEN) for each in internals.overloads(op)}
+    kept |= {*RULES, *SPLITS}
+    chosen = {op: decomposition for op, decomposition in theirs.items() if op not in kept}
+    return chosen | _foreach_decompositions() | randomness.DECOMPOSITIONS

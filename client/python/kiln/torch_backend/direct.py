@@ -1,0 +1,83 @@
+"""Calls programs without AOTAutograd's run-time wrappers, where those have nothing to do.
+
+The wrappers cost more than a small graph's whole work.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from kiln.torch_backend import internals
+from kiln.torch_backend.internals import Function, PlainInterface
+from kiln.torch_backend.program import Program
+
+
+def direct_call(programs: Mapping[str, Program], inputs: Sequence[Any]) -> Function | None:
+    first = programs.get("inference") or programs["forward"]
+    interface = first.interface
+    if interface is None or interface.input_count != len(inputs):
+        return None
+    # ATen's operators would be subject to the caller's autocast and grad modes.
+    if any(program.plan.calls_aten for program in programs.values()):
+        return None
+    if "inference" in programs:
+        call = None if first.shared_outputs else lambda *args: first([*args])
+    else:
+        call = _differentiable(interface, first, programs["backward"], inputs)
+    return _marking_dynamic_dims(call, interface) if call and interface.dynamic_dims else call
+
+
+def _marking_dynamic_dims(call: Function, interface: PlainInterface) -> Function:
+    """The marks spare the graph after a graph break a compile for the first sizes alone."""
+
+    def marking(*args: Any) -> Any:
+        outputs = call(*args)
+        for position, dims in interface.dynamic_dims.items():
+            internals.mark_dynamic_dims(outputs[position], dims)
+        return outputs
+
+    return marking
+
+
+def _differentiable(
+    interface: PlainInterface, forward: Program, backward: Program, inputs: Sequence[Any]
+) -> Function | None:
+    # An input that gets no gradient must be detached, or autograd would visit what made it.
+    unused = (inputs[position] for position in backward.absent_outputs)
+    if not backward.has_plain_tangents or any(getattr(each, "grad_fn", None) for each in unused):
+        return None
+    count = len(interface.differentiable)
+    saved_end = count + interface.saved_tensor_count
+    constant = [i for i, needs_grad in enumerate(interface.differentiable) if not needs_grad]
+    varying = [i for i, needs_grad in enumerate(interface.differentiable) if needs_grad]
+    views = [position for position in forward.shared_outputs if position < saved_end]
+
+    def run_backward(ctx: Any, *grads: Tensor) -> Any:
+        tangents = [grads[position].contiguous() for position in varying]
+        return tuple(backward([*ctx.numbers, *ctx.saved_tensors, *tangents]))
+
+    refusing_second_derivative = once_differentiable(run_backward)
+
+    class Kiln(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *args: Any) -> Any:
+            results = forward([*args])
+            for position in views:  # Autograd forbids updating a view that a Function returned.
+                results[position] = results[position].detach()
+            ctx.save_for_backward(*results[count:saved_end])
+            ctx.numbers = results[saved_end:]
+            if constant:
+                outputs = (results[position] for position in constant)
+                ctx.mark_non_differentiable(*(each for each in outputs if isinstance(each, Tensor)))
+            return tuple(results[:count])
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Tensor) -> Any:
+            if torch.is_grad_enabled():
+                return refusing_second_derivative(ctx, *grads)
+            return run_backward(ctx, *grads)
+
+    return Kiln.apply

@@ -1,0 +1,302 @@
+"""Every use of PyTorch's private interfaces, so that a new release breaks one file at most."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch._decomp
+import torch._dynamo
+import torch._functorch.config
+from torch import Tensor, fx
+from torch._dynamo.utils import flatten_graph_inputs
+from torch._functorch import partitioners
+from torch._functorch._aot_autograd import runtime_wrappers, schemas
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._inductor.output_code import OutputCode
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental import symbolic_shapes
+from torch.utils._python_dispatch import _disable_current_modes
+
+Operator = torch._ops.OpOverload
+OperatorPacket = torch._ops.OpOverloadPacket
+HigherOrderOperator = torch._ops.HigherOrderOperator
+Function = Callable[..., Any]
+
+certainly = symbolic_shapes.statically_known_true
+mark_dynamic_dims = runtime_wrappers.mark_dynamo_propagated_dynamic_indices
+outside_tracing = _disable_current_modes
+without_autocast = torch._C._DisableAutocast
+profiler_range = torch._C._profiler._RecordFunctionFast
+
+
+def is_profiling() -> bool:
+    return bool(torch.autograd.profiler._is_profiler_enabled)
+
+
+# Operators
+
+
+def overloads(op: Any) -> list[Operator]:
+    """The operator itself, or those overloads in a packet that write to no argument."""
+    if not isinstance(op, OperatorPacket):
+        return [op]
+    return [each for name in op.overloads() if not mutates(each := getattr(op, name))]
+
+
+def mutates(target: Any) -> bool:
+    return isinstance(target, Operator) and target._schema.is_mutable
+
+
+def is_view(target: Any) -> bool:
+    """Whether the result shares the first argument's memory."""
+    unmarked = torch.ops.aten._unsafe_view.default
+    return isinstance(target, Operator) and (bool(target.is_view) or target is unmarked)
+
+
+def has_tag(target: Any, tag: torch.Tag) -> bool:
+    return isinstance(target, Operator) and tag in target.tags
+
+
+def core_decompositions() -> dict[Any, Function]:
+    return torch._decomp._core_aten_decompositions_post_autograd()
+
+
+def decompositions_of(ops: Iterable[Any]) -> dict[Any, Function]:
+    return torch._decomp.get_decompositions(list(ops))
+
+
+@contextlib.contextmanager
+def composites_replaced(replacements: Mapping[Operator, Function]) -> Iterator[None]:
+    """Replace composite operators above autograd, where decompositions do not reach.
+
+    Only tracing consults these kernels, and Dynamo's lock admits one trace at a time.
+    A replacement declines by returning NotImplemented.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+
+    def kernel(op: Operator, replacement: Function) -> Function:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            applies = _is_plain_trace([*args, *kwargs.values()])
+            result = replacement(*args, **kwargs) if applies else NotImplemented
+            return op._op_dk(key, *args, **kwargs) if result is NotImplemented else result
+
+        return run
+
+    free = [op for op in replacements if key not in op.py_kernels]
+    for op in free:
+        op.py_kernels[key] = kernel(op, replacements[op])
+        op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        for op in free:
+            del op.py_kernels[key]
+            op._dispatch_cache.clear()
+
+
+def _is_plain_trace(args: Sequence[Any]) -> bool:
+    """Subclasses, vmap and forward-mode differentiation have no rules for our operators."""
+    return (
+        not torch._C._are_functorch_transforms_active()
+        and torch.autograd.forward_ad._current_level < 0
+        and all(
+            type(arg) in (FakeTensor, FunctionalTensor) and arg.device.type == "cpu"
+            for arg in args
+            if isinstance(arg, Tensor)
+        )
+    )
+
+
+# Symbolic sizes
+
+
+def expression_of(size: torch.SymInt) -> Any:
+    return size.node.expr
+
+
+def is_never_negative(size: torch.SymInt) -> bool:
+    return bool(size.node.shape_env.bound_sympy(size.node.expr).lower >= 0)
+
+
+def hint_of(size: int | torch.SymInt) -> int | None:
+    """The value that a size had while tracing, unless it depends on data. Adds no guard."""
+    return size if isinstance(size, int) else size.node.hint
+
+
+# The joint graph
+
+
+def is_backward(node: fx.Node) -> bool:
+    return partitioners._has_tag_is_backward(node) or partitioners._must_be_in_backward(node)
+
+
+def is_tangent(node: fx.Node) -> bool:
+    return partitioners._is_tangent(node)
+
+
+def is_checkpointed(node: fx.Node) -> bool:
+    return partitioners.must_recompute(node)
+
+
+def must_be_saved(node: fx.Node) -> bool:
+    return node.meta.get("recompute") == torch.utils.checkpoint.CheckpointPolicy.MUST_SAVE
+
+
+def settle_checkpoints(joint: fx.GraphModule) -> None:
+    """Mark the values between one checkpointed block and the next as saved."""
+    partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
+
+
+def has_memory_budget(joint: fx.GraphModule) -> bool:
+    return torch._functorch.config.activation_memory_budget != 1 or any(
+        "memory_budget" in node.meta or partitioners._get_memory_budget_annotation(node) is not None
+        for node in joint.graph.nodes
+    )
+
+
+def split_joint(
+    joint: fx.GraphModule, tensors: list[fx.Node], sizes: list[fx.Node], forward_outputs: int
+) -> tuple[fx.GraphModule, fx.GraphModule]:
+    return partitioners._extract_fwd_bwd_modules(
+        joint, tensors, sizes, num_fwd_outputs=forward_outputs
+    )
+
+
+general_partition = partitioners.min_cut_rematerialization_partition
+
+
+def is_getitem(node: fx.Node) -> bool:
+    return node.target is operator.getitem
+
+
+# AOTAutograd
+
+
+@dataclass(frozen=True)
+class PlainInterface:
+    """All that AOTAutograd's run-time wrappers would do, for a graph without mutation or alias."""
+
+    input_count: int
+    differentiable: tuple[bool, ...]  # for each output
+    dynamic_dims: dict[int, set[int]]  # by output
+    saved_tensor_count: int
+
+
+def plain_interface(output_count: int) -> PlainInterface | None:
+    """Describe the forward or inference graph being compiled, unless it needs the wrappers."""
+    context = torch._guards.TracingContext.try_get()
+    meta = context and context.fw_metadata
+    if not context or not meta:
+        return None
+    plain_outputs = (schemas.OutputType.non_alias, schemas.OutputType.unsafe_view_alias)
+    if (
+        any(info.mutates_data or info.mutates_metadata for info in meta.input_info)
+        or any(info.output_type not in plain_outputs for info in meta.output_info)
+        or any(info.requires_grad != info.requires_grad_for_backward for info in meta.output_info)
+        or meta.grad_enabled_mutation is not None
+        or meta.indices_of_inputs_that_requires_grad_with_mutations_in_bw
+        or meta.tokens
+        or meta.num_backward_tokens
+        or meta.num_intermediate_bases
+        or meta.num_graphsafe_rng_states
+        or meta.num_opaque_objects_saved_for_bw
+        or meta.num_tensors_saved_with_no_vc_check
+    ):
+        return None
+    outputs = meta.output_info
+    return PlainInterface(
+        input_count=len(meta.input_info),
+        differentiable=tuple(info.requires_grad for info in outputs),
+        dynamic_dims={i: info.dynamic_dims for i, info in enumerate(outputs) if info.dynamic_dims},
+        saved_tensor_count=output_count - len(outputs) - (meta.num_symints_saved_for_bw or 0),
+    )
+
+
+def may_skip_wrappers(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
+    """Whether nothing around the graph relies on the callable being AOTAutograd's own."""
+    context = torch._guards.TracingContext.try_get()
+    return (
+        all(type(each) in (Tensor, torch.nn.Parameter, torch.SymInt) for each in inputs)
+        and not (context and context.fakify_first_call)
+        and not torch._dynamo.config.compiled_autograd
+        and not torch._dynamo.compiled_autograd.compiled_autograd_enabled
+        and not torch._dynamo.config.caching_precompile
+        and not torch._dynamo.config.enable_aot_compile
+        and not torch._C._are_functorch_transforms_active()
+        and not runtime_wrappers._should_disable_saved_tensors_hooks()
+        and not [*module.parameters(), *module.buffers()]
+    )
+
+
+class Cacheable(OutputCode):
+    """A compiled graph that AOTAutograd stores in its cache. `start` runs after each load."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._boxed_call = True
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def prepare_for_serialization(self) -> None:
+        pass
+
+    def post_compile(self, *_: Any, **__: Any) -> None:
+        self.start()
+
+    def set_triton_bundle(self, triton_bundle: Any) -> None:
+        pass
+
+
+def with_flat_inputs(module: fx.GraphModule, inputs: Sequence[Any], compiler: Function) -> Function:
+    """Compiled autograd passes its tensors inside a list, which AOTAutograd does not take."""
+    nested = any(isinstance(each, list | tuple | dict) for each in inputs)
+    compiled: Function = (
+        flatten_graph_inputs(module, inputs, compiler) if nested else compiler(module, inputs)
+    )
+    return compiled
+
+
+def run_aot_autograd(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    *,
+    compile_graph: Callable[[str, fx.GraphModule], Cacheable],
+    partition: Function,
+    decompositions: dict[Any, Function],
+    cache_tag: str,
+) -> Function:
+    """Trace and compile, or load from the cache. `compile_graph` is told the kind of graph."""
+
+    def cached(kind: str) -> Any:
+        return schemas.SerializableAOTDispatchCompiler(
+            Cacheable, lambda graph, _: compile_graph(kind, graph)
+        )
+
+    with (
+        torch._functorch.config.patch(
+            bundled_autograd_cache=True,
+            force_non_lazy_backward_lowering=True,
+            donated_buffer=False,  # Kiln never overwrites saved tensors, so retain_graph is safe.
+        ),
+        torch.compiler.config.patch(cache_key_tag=torch.compiler.config.cache_key_tag + cache_tag),
+    ):
+        return aot_module_simplified(
+            module,
+            inputs,
+            fw_compiler=cached("forward"),
+            bw_compiler=cached("backward"),
+            inference_compiler=cached("inference"),
+            partition_fn=partition,
+            decompositions=decompositions,
+            keep_inference_input_mutations=True,
+        )
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    hidden: Function = torch._dynamo.disable(function, reason="compiled by Kiln")
+    return hidden

@@ -1,0 +1,240 @@
+"""Splits a graph into regions for Kiln and steps for the host, and writes the code of both.
+
+Most graphs are one region. An operator that Kiln lacks ends a region only if it needs one of its
+results. Views belong to no region: each region that needs one repeats it, and one that leaves a
+graph is made by the host, since every output of a region is a write to new memory.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from kiln.torch_backend import internals
+from kiln.torch_backend.builder import DTYPES
+from kiln.torch_backend.reader import Graph
+from kiln.torch_backend.sizes import Size
+from kiln.torch_backend.source import Source, Writer
+from kiln.torch_backend.values import Value, dense_element_count, leaves
+
+
+@dataclass
+class RegionCode:
+    """One region, as a Kiln graph and as the eager function that stands in for it."""
+
+    text: str
+    eager: Source
+    updated_inputs: list[int]
+
+
+@dataclass
+class Plan:
+    host: Source  # It calls `region0`, `region1` and so on.
+    regions: list[RegionCode]
+    calls_aten: bool  # beyond making views
+    host_views: set[str]  # the names of the views that the host makes
+
+
+@dataclass(eq=False)
+class _Region:
+    outputs: dict[Value, None] = field(default_factory=dict)
+    inputs: dict[Value, None] = field(default_factory=dict)
+    body: list[Value] = field(default_factory=list)
+
+
+def make_plan(graph: Graph) -> Plan:
+    return _Planner(graph).plan()
+
+
+class _Planner:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.order = {value: position for position, value in enumerate(graph.values)}
+        self.producer = {p: whole for whole, parts in graph.parts.items() for p in parts.values()}
+        self.home: dict[Value, _Region] = {}
+        self.steps: list[Value | _Region] = []
+        self.host_views: set[str] = set()
+        self.wanted: dict[Value, dict[Value, None]] = {}  # by base: what is needed in memory
+
+    def plan(self) -> Plan:
+        self._order_steps()
+        for each in leaves(self.graph.outputs):
+            self._want(each)
+        for step in reversed(self.steps):
+            if isinstance(step, Value):
+                for each in step.inputs:
+                    self._want(each)
+            else:
+                self._fill(step)
+        regions = [step for step in self.steps if isinstance(step, _Region) and step.outputs]
+        calls_aten = any(
+            isinstance(step, Value) and not internals.is_view(step.target) and step.target
+            for step in self.steps
+        )
+        codes = [self._code(region) for region in regions]
+        return Plan(self._host_source(), codes, calls_aten, self.host_views)
+
+    def _order_steps(self) -> None:
+        region = _Region()
+        for value in self.graph.values:
+            if value.is_kiln_view:
+                continue
+            if value.translation is not None:
+                self.home[value] = region
+                self.home.update(dict.fromkeys(self.graph.parts.get(value, {}).values(), region))
+                if value.is_update:
+                    self._want(value)
+                continue
+            needs_region = any(self.home.get(each.base) is region for each in value.inputs)
+            if needs_region or internals.mutates(value.target):
+                self.steps.append(region)
+                region = _Region()
+            self.steps.append(value)
+        self.steps.append(region)
+
+    def _want(self, value: Any) -> None:
+        if isinstance(value, Value) and value.base in self.home:
+            self.wanted.setdefault(value.base, {})[value] = None
+
+    def _fill(self, region: _Region) -> None:
+        """Choose a region's outputs, now that all later steps are known, and find its body."""
+        for base in [base for base in self.wanted if self.home[base] is region]:
+            first, *others = self.wanted.pop(base)
+            stands_for_base = not others and not base.is_update and _covers(first, base)
+            region.outputs[first if stands_for_base else base] = None
+
+        seen: set[Value] = set()
+        pending = list(region.outputs)
+        while pending:
+            value = pending.pop()
+            maker = self.producer.get(value, value)
+            if not self._is_computed_in(region, maker):
+                region.inputs[value] = None
+                self._want(value)
+            elif maker not in seen:
+                seen.add(maker)
+                pending += maker.inputs if maker.translation is None else maker.translation.inputs
+        region.body = sorted(seen, key=self.order.__getitem__)
+        region.inputs = dict.fromkeys(sorted(region.inputs, key=lambda each: int(each.name[1:])))
+
+    def _is_computed_in(self, region: _Region, value: Value) -> bool:
+        if value.translation is None:
+            return False
+        is_free = value.is_kiln_view or (value.is_tensor and not value.translation.inputs)
+        return is_free or self.home[value] is region
+
+    def _host_source(self) -> Source:
+        writer = Writer([value.name for value in self.graph.inputs])
+        present: set[Value] = set()
+
+        def arrive(value: Value) -> None:
+            present.add(value)
+            if internals.is_view(value.target):
+                self.host_views.add(value.name)
+            for symbol, code in self.graph.sizes.sources.get(value.name, []):
+                writer.assign(symbol, code, is_optional=True, uses=value.name)
+
+        def make_views(values: Any) -> None:
+            for value in leaves(values):
+                chain, link = [], value
+                while isinstance(link, Value) and link not in present:
+                    chain.append(link)
+                    link = link.args[0]
+                for view in reversed(chain):
+                    writer.compute(view)
+                    arrive(view)
+
+        for value in self.graph.inputs:
+            arrive(value)
+        count = 0
+        for step in self.steps:
+            if isinstance(step, Value):
+                make_views(step.inputs)
+                writer.compute(step, is_optional=step.target is None)
+                arrive(step)
+            elif step.outputs:
+                arguments = writer.text([*_symbols(step), *step.inputs])
+                writer.unpack([each.name for each in step.outputs], f"region{count}({arguments})")
+                present.update(step.outputs)
+                count += 1
+        make_views(self.graph.outputs)
+        return writer.finish(self.graph.outputs)
+
+    def _code(self, region: _Region) -> RegionCode:
+        symbols = _symbols(region)
+        lines = [f"size {symbol}" for symbol in symbols]
+        lines += map(_declaration, region.inputs)
+        lines += (
+            line for each in region.body if each.translation for line in each.translation.lines
+        )
+        lines += map(_output_line, region.outputs)
+        parameters = [*symbols, *region.inputs]
+        updated = [parameters.index(each.args[0]) for each in region.outputs if each.is_update]
+        return RegionCode("\n".join(lines) + "\n", self._eager_source(region, parameters), updated)
+
+    def _eager_source(self, region: _Region, parameters: list[Any]) -> Source:
+        writer = Writer(list(map(str, parameters)))
+        present = {*region.inputs, *region.body}
+        for value in region.body:
+            for each in value.inputs:
+                if each not in present and self.producer.get(each) not in present:
+                    # The operator takes it for its shape alone, so the region is not given it.
+                    writer.assign(each.name, _empty_like(writer, each))
+                    present.add(each)
+            writer.compute(value)
+            for position, part in self.graph.parts.get(value, {}).items():
+                writer.assign(part.name, f"{writer.text(value)}[{position}]")
+        return writer.finish(list(region.outputs))
+
+
+def _covers(view: Value, base: Value) -> bool:
+    """Whether writing the view alone gives the very memory that the base would have."""
+    count = dense_element_count(view.example)
+    return view is base or (count is not None and count == dense_element_count(base.example))
+
+
+def _symbols(region: _Region) -> list[Size]:
+    names: set[str] = set()
+    for value in region.body:
+        names |= value.translation.symbols if value.translation else set()
+        names |= _symbols_in([*value.args, *value.kwargs.values()])
+    for value in {*region.inputs, *region.outputs}.union(*(each.inputs for each in region.body)):
+        if value.is_tensor:
+            names |= _symbols_in([value.shape, value.strides])
+    return [Size(name, frozenset([name])) for name in sorted(names, key=lambda n: int(n[1:]))]
+
+
+def _symbols_in(arguments: list[Any]) -> set[str]:
+    return {name for each in leaves(arguments) if type(each) is Size for name in each.symbols}
+
+
+def _list(sizes: list[int | Size]) -> str:
+    return f"[{', '.join(map(str, sizes))}]"
+
+
+def _layout(value: Value) -> str:
+    return "" if value.is_row_major else f" strides {_list(value.strides)}"
+
+
+def _declaration(value: Value) -> str:
+    if value.is_tensor:
+        return f"input {value}: {DTYPES[value.dtype]}{_list(value.shape)}{_layout(value)}"
+    if isinstance(value.example, bool | torch.SymBool):
+        return f"scalar {value}: bool"
+    return f"scalar {value}: {'i64' if isinstance(value.example, int | torch.SymInt) else 'f64'}"
+
+
+def _output_line(value: Value) -> str:
+    # The cast makes sure that PyTorch is never handed another type than it traced.
+    cast = f"{value}_out = cast({value}, {DTYPES[value.dtype]})\noutput {value}_out"
+    if value.is_update:
+        return f"{cast} updates {value.args[0]}"
+    overlaps = any(s == 0 and n != 1 for n, s in zip(value.shape, value.strides, strict=True))
+    return cast + ("" if overlaps else _layout(value))
+
+
+def _empty_like(writer: Writer, value: Value) -> str:
+    if not value.is_tensor:
+        return "0"
+    layout = f"{writer.text(value.shape)}, {writer.text(value.strides)}"
+    return f"torch.empty_strided({layout}, dtype={value.dtype}, device='cpu')"

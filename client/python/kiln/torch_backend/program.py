@@ -1,0 +1,78 @@
+"""A compiled forward, backward or inference graph: what AOTAutograd calls and caches."""
+
+import contextvars
+import functools
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import fx
+
+from kiln.torch_backend import internals, randomness
+from kiln.torch_backend.options import Options
+from kiln.torch_backend.plan import make_plan
+from kiln.torch_backend.reader import Graph
+from kiln.torch_backend.region import Region
+from kiln.torch_backend.values import Value
+
+_numbers = itertools.count()
+
+
+@dataclass
+class Compilation:
+    """One call of the backend. Programs join it whether they are new or come from the cache."""
+
+    options: Options
+    number: int = field(default_factory=lambda: next(_numbers))
+    programs: dict[str, "Program"] = field(default_factory=dict)
+
+
+current: contextvars.ContextVar[Compilation] = contextvars.ContextVar("compilation")
+
+
+class Program(internals.Cacheable):
+    """Only the plan is stored, never machine code nor the fact that a compile failed."""
+
+    def __init__(self, kind: str, module: fx.GraphModule) -> None:
+        super().__init__()
+        if kind == "inference":
+            randomness.share_seeds(module.graph)
+        graph = Graph(module)
+        self.kind = kind
+        self.plan = make_plan(graph)
+        self.fallbacks = graph.fallbacks
+        self.interface = (
+            None if kind == "backward" else internals.plain_interface(len(graph.outputs))
+        )
+        self.absent_outputs = [i for i, each in enumerate(graph.outputs) if each is None]
+        self.shared_outputs = [
+            position
+            for position, each in enumerate(graph.outputs)
+            if isinstance(each, Value) and each.name in self.plan.host_views
+        ]
+        tangents = [n for n in module.graph.find_nodes(op="placeholder") if internals.is_tangent(n)]
+        self.has_plain_tangents = all(
+            value.is_row_major for value in graph.inputs[len(graph.inputs) - len(tangents) :]
+        )
+        self.start()
+
+    def start(self) -> None:
+        compilation = current.get(None) or Compilation(Options.parse({}))
+        compilation.programs[self.kind] = self
+        self.title = f"{self.kind} graph {compilation.number}"
+        regions = {
+            f"region{number}": Region(code, self.title, compilation.options)
+            for number, code in enumerate(self.plan.regions)
+        }
+        self._run = self.plan.host.load(self.title, **regions)
+        for name, region in regions.items():
+            region.on_compiled = functools.partial(self._run.__globals__.__setitem__, name)
+
+    def __call__(self, inputs: Any) -> Any:
+        if not internals.is_profiling():
+            return self._run(inputs)
+        with internals.profiler_range(f"kiln {self.title}"):
+            return self._run(inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_run"}

@@ -1,0 +1,123 @@
+"""Random operators as functions of a seed, so that they fuse and the backward pass can repeat them.
+
+Each call of a graph draws one seed from PyTorch's generator, and each operator is a stream of it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from kiln.torch_backend import custom_ops, internals
+
+aten = torch.ops.aten
+
+
+def share_seeds(graph: fx.Graph) -> None:
+    """Turn the seeds that were traced, one an operator, into streams of one seed a pass."""
+    first: dict[bool, fx.Node] = {}
+    seeds = graph.find_nodes(op="call_function", target=custom_ops.seed)
+    for stream, seed in enumerate(seeds):
+        seed.meta.pop("recompute", None)  # A checkpoint repeats the numbers, not the draw.
+        users = list(seed.users)
+        while users:
+            user = users.pop()
+            if internals.is_view(user.target):  # Autograd detaches what it saves.
+                users += user.users
+            else:
+                user.update_arg(len(user.args) - 1, stream)
+        shared = first.setdefault(internals.is_backward(seed), seed)
+        if shared is not seed:
+            seed.replace_all_uses_with(shared)
+            graph.erase_node(seed)
+
+
+def _uniform(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    """In [0, 1), with as many random bits as the type holds, up to 48."""
+    numbers: Tensor = custom_ops.uniform(shape, custom_ops.seed(), 0)
+    if dtype == torch.float64:
+        return numbers.double() + _uniform(shape).double() * 2.0**-24
+    if dtype != torch.float32:  # Rounding to nearest could reach 1.
+        steps = 2 / torch.finfo(dtype).eps
+        return ((numbers * steps).floor() / steps).to(dtype)
+    return numbers
+
+
+def _normal(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    wide = torch.promote_types(dtype, torch.float32)
+    radius = (-2 * (1 - _uniform(shape, wide)).log()).sqrt()
+    return (radius * (2 * math.pi * _uniform(shape, wide)).cos()).to(dtype)
+
+
+def _serves(dtype: torch.dtype, device: Any, generator: Any = None) -> bool:
+    floats = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    return dtype in floats and torch.device(device or "cpu").type == "cpu" and generator is None
+
+
+def _laid_out_like(x: Tensor, numbers: Tensor, **options: Any) -> Any:
+    return aten.copy(torch.empty_like(x, **options), numbers)
+
+
+def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
+    if train is False or not _serves(x.dtype, x.device):
+        return NotImplemented
+    kept = _uniform(x.shape) >= p
+    return _dropout_backward(x, kept, 0.0 if p == 1 else 1 / (1 - p)), kept
+
+
+def _dropout_backward(grad: Tensor, kept: Tensor, scale: float) -> Tensor:
+    return grad * kept * scale
+
+
+def _bernoulli(x: Tensor, p: Any = None, *, generator: Any = None) -> Any:
+    if not _serves(torch.float32, x.device, generator):
+        return NotImplemented
+    return _laid_out_like(x, _uniform(x.shape) < (x if p is None else p))
+
+
+def _new(draw: Any) -> Any:
+    def decomposition(shape: Sequence[int], *, dtype: Any = None, **options: Any) -> Any:
+        dtype = dtype or torch.get_default_dtype()
+        serves = _serves(dtype, options.get("device")) and not options.get("pin_memory")
+        return draw(shape, dtype) if serves else NotImplemented
+
+    return decomposition
+
+
+def _like(draw: Any) -> Any:
+    def decomposition(x: Tensor, **options: Any) -> Any:
+        dtype = options.get("dtype") or x.dtype
+        if not _serves(dtype, options.get("device") or x.device):
+            return NotImplemented
+        return _laid_out_like(x, draw(x.shape, dtype), **options)
+
+    return decomposition
+
+
+def _uniform_between(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Any:
+    if not _serves(x.dtype, x.device, generator):
+        return NotImplemented
+    return _laid_out_like(x, _uniform(x.shape, x.dtype) * (high - low) + low)
+
+
+def _normal_around(x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Any:
+    if not _serves(x.dtype, x.device, generator):
+        return NotImplemented
+    return _laid_out_like(x, _normal(x.shape, x.dtype) * std + mean)
+
+
+DECOMPOSITIONS: dict[Any, Any] = {
+    aten.native_dropout.default: _dropout,
+    aten.native_dropout_backward.default: _dropout_backward,
+    aten.bernoulli.default: _bernoulli,
+    aten.bernoulli.p: _bernoulli,
+    aten.bernoulli.Tensor: _bernoulli,
+    aten.rand.default: _new(_uniform),
+    aten.randn.default: _new(_normal),
+    aten.rand_like.default: _like(_uniform),
+    aten.randn_like.default: _like(_normal),
+    aten.uniform.default: _uniform_between,
+    aten.normal_functional.default: _normal_around,
+}

@@ -1,0 +1,176 @@
+"""Reads an ATen graph into Values, and translates each one that Kiln can compute."""
+
+import itertools
+import operator
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx
+
+from kiln.torch_backend import custom_ops, internals
+from kiln.torch_backend.builder import Builder, require, require_representable
+from kiln.torch_backend.report import Fallback
+from kiln.torch_backend.rules import RULES
+from kiln.torch_backend.sizes import Sizes, Unsupported
+from kiln.torch_backend.values import Value, leaves
+
+aten = torch.ops.aten
+
+SPLITS = {
+    aten.split.Tensor,
+    aten.split_with_sizes.default,
+    aten.unsafe_split.Tensor,
+    aten.unsafe_split_with_sizes.default,
+    aten.unbind.int,
+}
+
+# Checked while tracing; at run time they would only force their arguments into memory.
+_DROPPED = {
+    aten._assert_tensor_metadata.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+}
+
+
+class Graph:
+    """The values in order of definition. Those without a translation are the host's to compute."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self.sizes = Sizes()
+        self.inputs: list[Value] = []
+        self.values: list[Value] = []
+        self.outputs: list[Any] = []
+        self.parts: dict[Value, dict[int, Value]] = {}  # the results of a translated tuple
+        self.fallbacks: list[Fallback] = []
+        self._module = module
+        self._read: dict[fx.Node, Any] = {}
+        self._names = (f"v{number}" for number in itertools.count())
+
+        placeholders = module.graph.find_nodes(op="placeholder")
+        for node in placeholders:
+            self.inputs.append(self._new_value(node))
+        # Numbers first: they are the cheapest source of a size.
+        for value in sorted(self.inputs, key=lambda value: value.is_tensor):
+            self.sizes.learn_from(value.name, value.example)
+        for node in module.graph.nodes:
+            if node.op == "output":
+                self.outputs = list(self._arguments(node.args[0]))
+            elif node not in self._read and node.target not in _DROPPED:
+                self._read_node(node)
+
+    def _new_value(self, node: fx.Node, target: Any = None, *args: Any) -> Value:
+        value = Value(next(self._names), node.meta.get("val"), self.sizes, target, args)
+        self._read[node] = value
+        return value
+
+    def _arguments(self, arguments: Any) -> Any:
+        return fx.node.map_arg(arguments, lambda node: self._size_of(node, self._read.get(node)))
+
+    def _size_of(self, node: fx.Node, otherwise: Any) -> Any:
+        """Sizes follow from the symbols, so that asking for one never forces a tensor out."""
+        example = node.meta.get("val")
+        try:
+            is_integer = isinstance(example, torch.SymInt) or type(example) is int
+            return self.sizes[example] if is_integer else otherwise  # type: ignore[index]
+        except Unsupported:
+            return otherwise
+
+    def _read_node(self, node: fx.Node) -> None:
+        if node.op == "get_attr":
+            value = self._new_value(node)
+            value.constant = operator.attrgetter(str(node.target))(self._module)
+            value.example = value.constant if value.example is None else value.example
+            self._inline_if_scalar(value)
+            self.values.append(value)
+        elif self._size_of(node, None) is not None and not node.is_impure():
+            pass
+        elif not (node.target in SPLITS and self._read_split(node)):
+            value = self._new_value(node, node.target, *self._arguments(node.args))
+            value.kwargs = dict(self._arguments(node.kwargs))
+            self._add(value, node)
+
+    def _inline_if_scalar(self, value: Value) -> None:
+        if not value.is_tensor or value.constant.numel() != 1:
+            return
+        try:
+            require_representable(value.constant)
+            with internals.outside_tracing():
+                number = value.constant.item()
+            builder = Builder(value)
+            builder.define(value, builder.full(value.shape, number, value.dtype))
+            value.translation = builder.translation
+        except Unsupported:
+            pass
+
+    def _read_split(self, node: fx.Node) -> bool:
+        """Read each piece as a view by itself, which can then go wherever it is needed."""
+        try:
+            pieces = list(self._pieces(node))
+        except Unsupported:
+            return False
+        for user in node.users:
+            self._add(self._new_value(user, *pieces[user.args[1]]), user)  # type: ignore[index]
+        return True
+
+    def _pieces(self, node: fx.Node) -> Iterator[tuple[Any, ...]]:
+        whole, *rest = self._arguments(node.args)
+        examples = node.meta["val"]
+        if node.target is aten.unbind.int:
+            dim = rest[0] if rest else 0
+            yield from ((aten.select.int, whole, dim, i) for i in range(len(examples)))
+        else:
+            dim = rest[1] if rest[1:] else 0
+            bounds = itertools.accumulate((each.shape[dim] for each in examples), initial=0)
+            for start, end in itertools.pairwise(bounds):
+                yield aten.slice.Tensor, whole, dim, self.sizes[start], self.sizes[end]
+
+    def _add(self, value: Value, node: fx.Node) -> None:
+        self.values.append(value)
+        try:
+            self._translate(value, node)
+        except Unsupported as reason:
+            self.sizes.learn_from(value.name, value.example)
+            if _does_real_work(value):
+                self.fallbacks.append(Fallback(str(value.target), str(reason), _source_of(node)))
+
+    def _translate(self, value: Value, node: fx.Node) -> None:
+        require(value.target in RULES, "Kiln has no such operator")
+        require(any(isinstance(each, torch.Tensor) for each in leaves(value.example)), "no tensor")
+        for each in (value, *value.inputs):
+            if each.translation is None:
+                self._require_expressible(each.example)
+        builder = Builder(value)
+        result = RULES[value.target](builder, *value.args, **value.kwargs)
+        if value.is_tensor:
+            builder.define(value, result)
+        else:
+            self.parts[value] = {}
+            for user in node.users:
+                position: Any = user.args[1]
+                if position not in self.parts[value]:
+                    self.parts[value][position] = part = self._new_value(user)
+                    builder.define(part, result[position])
+                self._read[user] = self.parts[value][position]
+        value.translation = builder.translation
+
+    def _require_expressible(self, example: Any) -> None:
+        require_representable(example)
+        for tensor in leaves(example):
+            if isinstance(tensor, torch.Tensor):
+                for size in (*tensor.shape, *tensor.stride()):
+                    self.sizes[size]
+
+
+def _does_real_work(value: Value) -> bool:
+    """Views, seeds, assertions and arithmetic on numbers belong to the host: no fallback."""
+    if value.target in (operator.getitem, custom_ops.seed) or internals.is_view(value.target):
+        return False
+    gives_tensor = any(isinstance(each, torch.Tensor) for each in leaves(value.example))
+    return gives_tensor or getattr(value.target, "namespace", "aten") not in ("aten", "profiler")
+
+
+def _source_of(node: fx.Node) -> str:
+    frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+    return ":".join(frames[-1]) if frames else ""

@@ -1,0 +1,116 @@
+"""A region at run time: compiled in the background, and run in eager PyTorch while Kiln cannot."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+
+import kiln
+from kiln.torch_backend import internals, report, verify
+from kiln.torch_backend.options import Options
+from kiln.torch_backend.plan import RegionCode
+from kiln.torch_call import TorchCall
+
+FIRST_RETRY_SECONDS = 1.0
+LONGEST_RETRY_SECONDS = 60.0
+
+# Asking again cannot change these answers.
+_FINAL_ERRORS = (kiln.GraphError, kiln.LimitError, kiln.InternalError)
+
+
+class _Attempt(threading.Thread):
+    """One request to the daemon. The compile overlaps the tracing that is still to be done."""
+
+    # A model with many fallbacks has hundreds of regions, and each request has a deadline.
+    _slots = threading.Semaphore(8)
+
+    def __init__(self, text: str, timeout: float | None) -> None:
+        super().__init__(name="kiln compile", daemon=True)
+        self.text, self.timeout = text, timeout
+        self.outcome: TorchCall | Exception | None = None  # Stays None in a forked child.
+        self.start()
+
+    def run(self) -> None:
+        try:
+            with self._slots:
+                self.outcome = TorchCall(kiln.compile(self.text, timeout=self.timeout))
+        except Exception as error:
+            self.outcome = error
+
+
+os.register_at_fork(after_in_child=lambda: setattr(_Attempt, "_slots", threading.Semaphore(8)))
+
+
+class Region:
+    """Takes a list of arguments, empties it, and returns a list of tensors.
+
+    `on_compiled` is given the native call once that is ready, so that callers can bypass this class.
+    """
+
+    def __init__(self, code: RegionCode, title: str, options: Options) -> None:
+        self.code, self.title, self.options = code, title, options
+        self.on_compiled: Callable[[TorchCall], None] = lambda native: None
+        self._lock = threading.Lock()
+        self._native: TorchCall | None = None
+        self._attempt: _Attempt | None = _Attempt(code.text, options.timeout)
+        self._failure: Exception | None = None
+        self._retry_at = 0.0
+        self._retry_delay = FIRST_RETRY_SECONDS
+
+    def __call__(self, args: list[Any]) -> Any:
+        with self._lock:
+            if self._native is None:
+                self._advance(args)
+        return self._native(args) if self._native else self._run_eagerly(args)
+
+    def _advance(self, args: list[Any]) -> None:
+        attempt = self._attempt
+        if attempt is None:
+            if time.monotonic() < self._retry_at and not self.options.strict:
+                return
+            attempt = self._attempt = _Attempt(self.code.text, self.options.timeout)
+        if self._failure is None or self.options.strict:
+            attempt.join()  # Retries do not hold the job up.
+        if attempt.is_alive():
+            return
+        self._attempt = None
+        if attempt.outcome is None:
+            self._advance(args)
+        elif isinstance(attempt.outcome, Exception):
+            self._fail(attempt.outcome)
+        else:
+            self._adopt(attempt.outcome, args)
+
+    def _adopt(self, native: TorchCall, args: list[Any]) -> None:
+        report.recovered_from(type(self._failure))
+        try:
+            if self.options.verify:
+                verify.compare(self.code, native, self._run_eagerly, args)
+        except verify.Mismatch as mismatch:
+            self._fail(mismatch)
+        else:
+            self._native = native
+            self.on_compiled(native)
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = error
+        is_final = isinstance(error, (*_FINAL_ERRORS, verify.Mismatch))
+        self._retry_at = torch.inf if is_final else time.monotonic() + self._retry_delay
+        self._retry_delay = min(2 * self._retry_delay, LONGEST_RETRY_SECONDS)
+        report.fall_back(
+            report.Fallback(self.title, str(error)),
+            strict=self.options.strict,
+            warn_once_for=str(error) if is_final else type(error),
+        )
+
+    def _run_eagerly(self, args: list[Any]) -> Any:
+        with torch.no_grad(), internals.without_autocast():
+            return self._eager(args)
+
+    @cached_property
+    def _eager(self) -> internals.Function:
+        return internals.hidden_from_dynamo(self.code.eager.load(f"{self.title}, eager"))

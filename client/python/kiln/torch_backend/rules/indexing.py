@@ -1,0 +1,81 @@
+"""Rules for operators that read or write at positions held in a tensor."""
+
+from typing import Any
+
+import torch
+
+from kiln.torch_backend.builder import Builder, require, require_sizes, rule
+from kiln.torch_backend.values import Value
+
+aten = torch.ops.aten
+
+
+def _is_mask(index: Value | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+@rule(aten.embedding)
+def embedding(k: Builder, table: Value, indices: Value, *_: Any) -> Any:
+    return k.embedding(table, indices)
+
+
+@rule(aten.embedding_dense_backward)
+def embedding_backward(
+    k: Builder, grad: Value, indices: Value, rows: Any, padding: Any, by_frequency: bool
+) -> Any:
+    require_sizes(padding)
+    return k.embedding_dense_backward(grad, indices, k.shape[0], padding, by_frequency)
+
+
+@rule(aten.gather.default)
+def gather(k: Builder, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Any:
+    return k.gather(x, dim, index)
+
+
+@rule(aten.index_select.default)
+def index_select(k: Builder, x: Value, dim: int, index: Value) -> Any:
+    return k.index_select(x, dim, index)
+
+
+@rule(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(k: Builder, x: Value, indices: list[Value | None]) -> Any:
+    require(not any(map(_is_mask, indices)), "the result's size depends on a mask")
+    return k.index(x, indices)
+
+
+@rule(aten.index_put.default, aten._unsafe_index_put.default)
+def index_put(
+    k: Builder, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
+) -> Any:
+    if not any(map(_is_mask, indices)):
+        return k.index_put(x, indices, k.to(values), accumulate)
+    given = [(axis, each) for axis, each in enumerate(indices) if each is not None]
+    is_fill = len(given) == 1 and all(size == 1 for size in values.shape)
+    require(is_fill, "the number of values depends on a mask")
+    axis, mask = given[0]
+    chosen = k.reshape(k.to(mask, torch.bool), mask.shape + [1] * (x.ndim - axis - mask.ndim))
+    value = k.reshape(k.to(values), [])
+    return k.where(chosen, k.add(x, value) if accumulate else value, x)
+
+
+@rule(aten.scatter.src, aten.scatter.value)
+def scatter(k: Builder, x: Value, dim: int, index: Value, source: Any) -> Any:
+    return k.scatter(x, dim, index, source)
+
+
+@rule(aten.scatter_add.default)
+def scatter_add(k: Builder, x: Value, dim: int, index: Value, source: Value) -> Any:
+    return k.scatter_add(x, dim, index, source)
+
+
+@rule(aten.scatter_reduce.two)
+def scatter_reduce(
+    k: Builder, x: Value, dim: int, index: Value, source: Value, how: str, include_self: bool = True
+) -> Any:
+    require(how == "sum", f"Kiln's scatters do not reduce by {how}")
+    return k.scatter_add(x if include_self else k.scatter(x, dim, index, 0), dim, index, source)
+
+
+@rule(aten.index_add.default)
+def index_add(k: Builder, x: Value, dim: int, index: Value, source: Value, alpha: Any = 1) -> Any:
+    return k.index_add(x, dim, index, source, alpha)

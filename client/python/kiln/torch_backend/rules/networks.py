@@ -1,0 +1,85 @@
+"""Rules for the layers that Kiln keeps whole, and for random numbers."""
+
+from typing import Any
+
+import torch
+
+from kiln.torch_backend import custom_ops
+from kiln.torch_backend.builder import Builder, require, rule
+from kiln.torch_backend.values import Value
+
+aten = torch.ops.aten
+
+_REDUCTIONS = ("none", "mean", "sum")
+
+
+@rule(aten._softmax)
+def softmax(k: Builder, x: Value, dim: int, half_to_float: bool) -> Any:
+    return k.softmax(k.to(x), dim)
+
+
+@rule(aten._safe_softmax)
+def safe_softmax(k: Builder, x: Value, dim: int, dtype: torch.dtype | None = None) -> Any:
+    """A row that is masked throughout gives zeros, not NaN."""
+    scores = k.to(x)
+    masked = k.eq(k.amax(scores, [dim], True), -torch.inf) if x.shape[dim:][:1] != [0] else False
+    return k.where(masked, 0, k.softmax(scores, dim))
+
+
+@rule(aten._log_softmax)
+def log_softmax(k: Builder, x: Value, dim: int, half_to_float: bool) -> Any:
+    return k.log_softmax(k.to(x), dim)
+
+
+@rule(aten._softmax_backward_data)
+def softmax_backward(k: Builder, grad: Value, y: Value, dim: int, dtype: torch.dtype) -> Any:
+    return k.softmax_backward(k.to(grad), k.to(y), dim)
+
+
+@rule(aten._log_softmax_backward_data)
+def log_softmax_backward(k: Builder, grad: Value, y: Value, dim: int, dtype: torch.dtype) -> Any:
+    return k.log_softmax_backward(k.to(grad), k.to(y), dim)
+
+
+@rule(aten.native_layer_norm)
+def layer_norm(k: Builder, x: Value, shape: list[Any], weight: Any, bias: Any, eps: Any) -> Any:
+    return k.results(3, "native_layer_norm", x, x.shape[-len(shape) :], weight, bias, eps)
+
+
+@rule(aten.native_layer_norm_backward)
+def layer_norm_backward(
+    k: Builder, grad: Value, x: Value, shape: list[Any], mean: Value, rstd: Value, *rest: Any
+) -> Any:
+    weight, _bias, _wanted = rest
+    return k.results(3, "layer_norm_backward", grad, x, x.shape[-len(shape) :], mean, rstd, weight)
+
+
+@rule(aten.nll_loss_forward)
+def nll_loss(k: Builder, x: Value, target: Value, weight: Any, reduction: int, ignored: Any) -> Any:
+    require(isinstance(ignored, int), "ignore_index is symbolic")
+    classes = k.to(target, torch.int64)
+    return k.results(2, "nll_loss_forward", x, classes, weight, _REDUCTIONS[reduction], ignored)
+
+
+@rule(aten.nll_loss_backward)
+def nll_loss_backward(k: Builder, grad: Value, x: Value, target: Value, *rest: Any) -> Any:
+    weight, reduction, ignored, _total_weight = rest
+    require(isinstance(ignored, int), "ignore_index is symbolic")
+    # Only the input's shape matters, so the input itself need not be read.
+    like_input, classes = k.full(k.shape, 0, k.dtype), k.to(target, torch.int64)
+    return k.nll_loss_backward(grad, like_input, classes, weight, _REDUCTIONS[reduction], ignored)
+
+
+@rule(custom_ops.attention)
+def attention(k: Builder, *args: Any) -> Any:
+    return k.results(2, "attention_forward", *args)
+
+
+@rule(custom_ops.attention_backward)
+def attention_backward(k: Builder, *args: Any) -> Any:
+    return k.results(3, "attention_backward", *args)
+
+
+@rule(custom_ops.uniform)
+def uniform(k: Builder, shape: Any, seed: Value, stream: int) -> Any:
+    return k.uniform(k.shape, seed, stream, torch.float32)

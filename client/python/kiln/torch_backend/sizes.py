@@ -1,0 +1,85 @@
+"""Symbolic sizes as text. The same text is an expression in a Kiln graph and in Python."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kiln.torch_backend import internals
+
+
+class Unsupported(Exception):
+    """Kiln cannot express something. The message is the reason that the user is given."""
+
+
+@dataclass(frozen=True)
+class Size:
+    """Unlike a SymInt, it can be compared without adding a guard."""
+
+    text: str
+    symbols: frozenset[str]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def combine(template: str, *parts: int | Size) -> Size:
+    symbols = frozenset().union(*(part.symbols for part in parts if isinstance(part, Size)))
+    return Size(template.format(*parts), symbols)
+
+
+_FORMS = {
+    "Add": "({} + {})",
+    "Mul": "({} * {})",
+    "FloorDiv": "({} // {})",
+    "CleanDiv": "({} // {})",
+    "Mod": "({} % {})",
+    "PythonMod": "({} % {})",
+    "Max": "max({}, {})",
+    "Min": "min({}, {})",
+}
+
+
+class Sizes:
+    """The symbols of one graph, each with the Python expression that gives its value."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, int | Size] = {}
+        self.sources: dict[str, list[tuple[str, str]]] = {}  # by value: (symbol, expression)
+
+    def __getitem__(self, size: int | torch.SymInt) -> int | Size:
+        return size if isinstance(size, int) else self._convert(internals.expression_of(size))
+
+    def learn_from(self, name: str, example: Any) -> None:
+        """Give a symbol to each size of a host's value that known symbols cannot express."""
+        if isinstance(example, torch.SymInt) and internals.is_never_negative(example):
+            self._learn(name, name, example)
+        elif isinstance(example, torch.Tensor) and example.layout == torch.strided:
+            for method, sizes in (("size", example.shape), ("stride", example.stride())):
+                for axis, size in enumerate(sizes):
+                    self._learn(name, f"{name}.{method}({axis})", size)
+
+    def _learn(self, name: str, source: str, size: Any) -> None:
+        try:
+            self[size]
+        except Unsupported:
+            symbol = f"s{len(self._known)}"
+            self._known[internals.expression_of(size)] = Size(symbol, frozenset([symbol]))
+            self.sources.setdefault(name, []).append((symbol, source))
+
+    def _convert(self, expression: Any) -> int | Size:
+        if expression.is_Integer:
+            return int(expression)
+        if expression in self._known:
+            return self._known[expression]
+        kind, args = type(expression).__name__, expression.args
+        if kind in ("Pow", "PowByNatural") and args[1].is_Integer and args[1] > 0:
+            kind, args = "Mul", [args[0]] * int(args[1])
+        if kind == "CeilToInt" and type(args[0]).__name__ == "IntTrueDiv":
+            return combine("(0 - (0 - {}) // {})", *map(self._convert, args[0].args))
+        if kind not in _FORMS:
+            raise Unsupported(f"the size {expression} is not integer arithmetic on known sizes")
+        result = self._convert(args[0])
+        for arg in args[1:]:
+            result = combine(_FORMS[kind], result, self._convert(arg))
+        return result

@@ -1,0 +1,110 @@
+"""Writes Python functions that call ATen operators and Kiln's regions in order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kiln.torch_backend import internals
+from kiln.torch_backend.sizes import Size
+from kiln.torch_backend.values import Value
+
+# What generated code may mention beside its constants.
+_GLOBALS = {"torch": torch, "inf": torch.inf, "nan": torch.nan}
+
+
+@dataclass
+class Source:
+    """A function `run(args)`, which empties the list that it is given. It can be pickled."""
+
+    text: str
+    constants: dict[str, Any]
+
+    def load(self, title: str, **names: Any) -> internals.Function:
+        namespace = {**_GLOBALS, **self.constants, **names}
+        exec(compile(self.text, f"<kiln {title}>", "exec"), namespace)
+        run: internals.Function = namespace["run"]
+        return run
+
+
+@dataclass
+class _Statement:
+    results: list[str]
+    code: str
+    uses: set[str]
+    is_optional: bool
+
+
+class Writer:
+    def __init__(self, parameters: list[str]) -> None:
+        self._statements = [_Statement(parameters, f"{_unpacking(parameters)}args", set(), False)]
+        self._statements.append(_Statement([], "args.clear()", set(), False))
+        self._constants: dict[str, Any] = {}
+        self._uses: set[str] = set()
+
+    def assign(self, name: str, code: str, *, is_optional: bool = False, uses: str = "") -> None:
+        """An optional statement is left out unless its result is used."""
+        self._uses.update(uses.split())
+        self._add([name], f"{name} = {code}", is_optional)
+
+    def unpack(self, names: list[str], code: str) -> None:
+        self._add(names, _unpacking(names) + code, False)
+
+    def compute(self, value: Value, *, is_optional: bool = False) -> None:
+        if value.target is None:
+            code = self.text(value.constant)
+        else:
+            keywords = (f"{key}={self.text(each)}" for key, each in value.kwargs.items())
+            code = (
+                f"{self.text(value.target)}({', '.join([*map(self.text, value.args), *keywords])})"
+            )
+        self.assign(value.name, code, is_optional=is_optional)
+
+    def finish(self, outputs: list[Any]) -> Source:
+        """Every value is deleted after its last use, so that its memory can serve the next."""
+        lines = [f"return {self.text(outputs)}"]
+        live = self._uses
+        for statement in reversed(self._statements):
+            if statement.is_optional and live.isdisjoint(statement.results):
+                continue
+            if dead := statement.uses.union(statement.results) - live:
+                lines.append(f"del {', '.join(sorted(dead))}")
+            lines.append(statement.code)
+            live = live.union(statement.uses).difference(statement.results)
+        body = "".join(f"    {line}\n" for line in reversed(lines))
+        return Source(f"def run(args):\n{body}", self._constants)
+
+    def text(self, argument: Any) -> str:
+        match argument:
+            case Value():
+                self._uses.add(argument.name)
+                return argument.name
+            case Size():
+                self._uses |= argument.symbols
+                return argument.text
+            case list():
+                return f"[{', '.join(map(self.text, argument))}]"
+            case tuple():
+                return f"({''.join(f'{self.text(each)}, ' for each in argument)})"
+            case dict():
+                pairs = (f"{key!r}: {self.text(each)}" for key, each in argument.items())
+                return f"{{{', '.join(pairs)}}}"
+            case None | int() | float() | str() | torch.dtype() | torch.layout():
+                return repr(argument)
+            case torch.memory_format():
+                return repr(argument)
+            case internals.Operator():
+                return f"torch.ops.{argument}"
+            case internals.HigherOrderOperator() if argument.namespace == "higher_order":
+                return f"torch.ops.higher_order.{argument.name()}"
+        name = f"constant{len(self._constants)}"
+        self._constants[name] = argument
+        return name
+
+    def _add(self, results: list[str], code: str, is_optional: bool) -> None:
+        self._statements.append(_Statement(results, code, self._uses, is_optional))
+        self._uses = set()
+
+
+def _unpacking(names: list[str]) -> str:
+    return f"[{', '.join(names)}] = "

@@ -1,0 +1,112 @@
+"""One value of an ATen graph, as the later stages see it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kiln.torch_backend import internals
+from kiln.torch_backend.sizes import Size, Sizes
+
+
+@dataclass
+class Translation:
+    """The lines of Kiln text that define a value, and what they mention."""
+
+    lines: list[str] = field(default_factory=list)
+    inputs: dict["Value", None] = field(default_factory=dict)
+    symbols: set[str] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Value:
+    name: str  # in Kiln text and in generated Python alike
+    example: Any  # a fake tensor, a symbolic number, or a sequence of them
+    sizes: Sizes
+    target: Any = None  # None for an input or a constant
+    args: tuple[Any, ...] = ()  # of Values, Sizes and constants
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    constant: Any = None
+    translation: Translation | None = None  # None where the host computes it
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.example, torch.Tensor)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = self.example.dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.example.shape)
+
+    @cached_property
+    def shape(self) -> list[int | Size]:
+        return [self.sizes[size] for size in self.example.shape]
+
+    @cached_property
+    def strides(self) -> list[int | Size]:
+        return [self.sizes[stride] for stride in self.example.stride()]
+
+    @property
+    def is_row_major(self) -> bool:
+        expected = 1
+        for size, stride in zip(self.example.shape[::-1], self.example.stride()[::-1], strict=True):
+            if not (internals.certainly(size == 1) or internals.certainly(stride == expected)):
+                return False
+            expected = expected * size
+        return True
+
+    @cached_property
+    def inputs(self) -> list["Value"]:
+        return [each for each in leaves([*self.args, *self.kwargs.values()]) if type(each) is Value]
+
+    @cached_property
+    def is_kiln_view(self) -> bool:
+        return self.translation is not None and internals.is_view(self.target)
+
+    @cached_property
+    def base(self) -> "Value":
+        """The value whose memory this is, as far as Kiln's own views lead."""
+        value = self
+        while value.is_kiln_view:
+            value = value.args[0]
+        return value
+
+    @property
+    def is_update(self) -> bool:
+        return self.target is torch.ops.aten.copy_.default
+
+
+def leaves(argument: Any) -> Iterator[Any]:
+    if isinstance(argument, list | tuple):
+        for each in argument:
+            yield from leaves(each)
+    else:
+        yield argument
+
+
+def dense_element_count(example: torch.Tensor) -> int | None:
+    """How many elements the tensor had when traced, if they lay without gap or overlap."""
+    sizes = [internals.hint_of(size) for size in example.shape]
+    strides = [internals.hint_of(stride) for stride in example.stride()]
+    count = 1
+    for stride, size in sorted(zip(strides, sizes, strict=True), key=lambda axis: axis[0] or 0):
+        if size is None or (size != 1 and stride != count):
+            return None
+        count *= size
+    return count
+
+
+def estimated_elements(example: torch.Tensor) -> int:
+    """For cost models. A size that depends on data counts as a middling one."""
+    hints = map(internals.hint_of, example.shape)
+    return math.prod(256 if hint is None else hint for hint in hints)

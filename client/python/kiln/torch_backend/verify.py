@@ -1,0 +1,87 @@
+"""Compares a region's results with eager PyTorch's, and saves a reproducer where they differ."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln.torch_backend import internals
+from kiln.torch_backend.plan import RegionCode
+
+_REPRODUCER = '''\
+"""Runs graph.kiln on the saved inputs, beside the results that eager PyTorch gave."""
+
+from pathlib import Path
+
+import torch
+
+import kiln
+from kiln.torch_call import TorchCall
+
+folder = Path(__file__).parent
+saved = torch.load(folder / "tensors.pt")
+results = TorchCall(kiln.compile((folder / "graph.kiln").read_text()))(saved["inputs"])
+torch.testing.assert_close(results, saved["expected"], equal_nan=True)
+'''
+
+
+class Mismatch(Exception):
+    """Kiln's result is not eager's."""
+
+
+def compare(
+    code: RegionCode, native: internals.Function, eager: internals.Function, args: list[Any]
+) -> None:
+    """Run both sides, leaving `args` as they are."""
+
+    def arguments() -> list[Any]:
+        return [each.clone() if i in code.updated_inputs else each for i, each in enumerate(args)]
+
+    with torch.no_grad():
+        expected, results = eager(arguments()), native(arguments())
+        # Kiln rounds less often than eager does, so the coarsest type sets the tolerance.
+        tolerance = 0.05 if re.search(r"\bb?f16\b", code.text) else 1e-3
+        scale = max(map(_magnitude, [*expected, *args]), default=0.0)
+        for position, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+            if difference := _difference(result, wanted, tolerance, scale):
+                folder = _save(code, args, expected)
+                raise Mismatch(f"output {position} {difference}; a reproducer is in {folder}")
+
+
+def _magnitude(x: Any) -> float:
+    """The root mean square of the finite elements."""
+    if not (isinstance(x, Tensor) and x.is_floating_point() and x.numel()):
+        return 0.0
+    return float(x.double().nan_to_num(0, 0, 0).square().mean().sqrt())
+
+
+def _difference(result: Tensor, wanted: Tensor, tolerance: float, scale: float) -> str | None:
+    if result.shape != wanted.shape:
+        return f"has the shape {list(result.shape)}, and eager's {list(wanted.shape)}"
+    if not wanted.is_floating_point():
+        # A comparison or an argmax may go either way where floats are nearly tied.
+        wrong = int((result != wanted).sum())
+        allowed = tolerance * wanted.numel() if scale else 0
+        return f"differs from eager's in {wrong} elements" if wrong > allowed else None
+    result, wanted = result.double(), wanted.double()
+    finite = wanted.isfinite()
+    if not torch.allclose(result[~finite], wanted[~finite], equal_nan=True):
+        return "lacks an infinity or NaN that eager's has"
+    if not result[finite].isfinite().all():
+        return "has an infinity or NaN that eager's lacks"
+    # A result that cancels to zero holds only the rounding errors of the values behind it.
+    error, size = _magnitude((result - wanted)[finite]), _magnitude(wanted[finite])
+    if error > tolerance * max(size, min(scale, 1.0) * 1e-3):
+        return f"differs from eager's by {error:.3g}, where its size is {size:.3g}"
+    return None
+
+
+def _save(code: RegionCode, args: list[Any], expected: list[Tensor]) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="kiln-mismatch-"))
+    (folder / "graph.kiln").write_text(code.text)
+    (folder / "reproduce.py").write_text(_REPRODUCER)
+    torch.save({"inputs": args, "expected": expected}, folder / "tensors.pt")
+    return folder
