@@ -1,6 +1,6 @@
 """Checks a range of seeds, or saved cases, and prints each failure as a small graph.
 
-    PYTHONPATH=build/python:tests/python python -m random_graphs --seeds 0 20000
+PYTHONPATH=build/python:tests/python python -m random_graphs --seeds 0 20000
 """
 
 import argparse

@@ -215,7 +215,9 @@ class Builder:
         if len(fitting) > 1 and self.chance(0.6):
             return self.rng.choice(fitting)
         room = self.budget // max(1, *self.count(shape))
-        grown = [self.new_size(room) if size == one and self.chance(0.3) else size for size in shape]
+        grown = [
+            self.new_size(room) if size == one and self.chance(0.3) else size for size in shape
+        ]
         dtype = self.dtype(name) if self.chance(0.7) else None
         return self.new_input(self.rng.choice(dtypes) if dtypes else dtype, self.narrowed(grown))
 

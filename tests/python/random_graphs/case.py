@@ -1,10 +1,10 @@
 """A test case: graph text, one statement a line, with its sizes and data in comments.
 
-    # n1 = 3, 17                        the symbol's value in each run
-    input v1: f32[n1, 4]  # normal(7)   a recipe of data.py
-    scalar v2: f64  # 0.5
-    v3 = mul(v1, v2)
-    output v3 strides [1, n1]
+# n1 = 3, 17                        the symbol's value in each run
+input v1: f32[n1, 4]  # normal(7)   a recipe of data.py
+scalar v2: f64  # 0.5
+v3 = mul(v1, v2)
+output v3 strides [1, n1]
 """
 
 import re

@@ -244,7 +244,9 @@ class Run:
         if Trait.CANCELS in traits:
             floats = [x.eager for x in operands if x.eager.is_floating_point()]
             scale = prod(sorted(max(1, largest_finite(x)) for x in floats)[-2:])
-            floor = scale * torch.finfo(dtype if Trait.COARSE in traits else register_type(dtype)).eps
+            floor = (
+                scale * torch.finfo(dtype if Trait.COARSE in traits else register_type(dtype)).eps
+            )
         torch.set_default_dtype(torch.float64)
         try:
             for run in range(1 + self.noisy_runs):

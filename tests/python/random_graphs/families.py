@@ -111,7 +111,8 @@ def selects(b):
     x = b.pick()
     kind = b.one_of("where", "where", "masked_fill", "clamp", "three")
     if kind == "clamp":
-        bounds = {"min": partner(b, x), "max": number(b)}
+        is_tensor = b.chance(0.4)
+        bounds = {name: b.beside(x) if is_tensor else number(b) for name in ("min", "max")}
         bounds.pop(b.one_of("min", "max", None), None)
         b.call("clamp", x, **bounds)
     elif kind == "three":
@@ -289,7 +290,9 @@ def overwrite(b):
     x = b.pick(least_rank=1)
     shape, kind = b.shape(x), b.one_of("pad", "slice", "select")
     if kind == "pad":
-        amounts = [b.one_of(0, 0, 1, 2, 5, 9, -1) for _ in range(2 * min(len(shape), b.one_of(1, 2)))]
+        amounts = [
+            b.one_of(0, 0, 1, 2, 5, 9, -1) for _ in range(2 * min(len(shape), b.one_of(1, 2)))
+        ]
         b.call("pad", x, amounts, number(b))
         return
     if kind == "slice":
@@ -413,9 +416,9 @@ def indices(b, shape, bound, dtype=None, wraps=False):
 
 @family(4)
 def by_vector(b):
-    x = b.pick(least_rank=1)
-    shape, dtype, axis = b.shape(x), b.dtype(x), axis_of(b, x)
     kind = b.one_of("index_select", "index_add", "embedding", "embedding_dense_backward")
+    x = b.pick(FLOATS if kind == "embedding_dense_backward" else None, least_rank=1)
+    shape, dtype, axis = b.shape(x), b.dtype(x), axis_of(b, x)
     if kind == "embedding":
         b.call(kind, x, indices(b, b.new_shape(b.one_of(0, 1, 2), room(b, shape[1:])), shape[0]))
     elif kind == "embedding_dense_backward":

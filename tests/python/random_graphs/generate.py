@@ -41,7 +41,9 @@ def add_outputs(builder):
     for name in outputs or results[-1:]:
         shape, layout = builder.shape(name), ""
         targets = [
-            x for x in writable if (builder.shape(x), builder.dtype(x)) == (shape, builder.dtype(name))
+            x
+            for x in writable
+            if (builder.shape(x), builder.dtype(x)) == (shape, builder.dtype(name))
         ]
         if targets and builder.chance(0.3):
             target = builder.rng.choice(targets)

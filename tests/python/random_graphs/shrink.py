@@ -59,7 +59,10 @@ def with_fewer_nodes(case, runs):
         for operand in used_by(line):
             if len(names) == 1 and isinstance(runs[0].names[operand], Value):
                 lines = replaced(case, position).lines
-                if all(run.names[operand].eager.shape == run.names[names[0]].eager.shape for run in runs):
+                if all(
+                    run.names[operand].eager.shape == run.names[names[0]].eager.shape
+                    for run in runs
+                ):
                     yield Case(case.sizes, [re.sub(rf"\b{names[0]}\b", operand, x) for x in lines])
 
 

@@ -1,0 +1,110 @@
+"""What the random graphs cannot judge: faults, random numbers, externs and very large sums."""
+
+import numpy as np
+import pytest
+
+import kiln
+
+
+def run(text, *inputs, **options):
+    return kiln.compile(text, **options)(*inputs)
+
+
+@pytest.mark.parametrize(
+    ("call", "bad"),
+    [
+        ("embedding(table, ids)", [-1, 7]),
+        ("index(table, [ids])", [-8, 7]),
+        ("gather(table, 0, unsqueeze(ids, 1))", [-1, 2**40]),
+        ("index_put(table, [ids], 1.0)", [-8, 7]),
+        ("embedding_dense_backward(full([19, 3], 1.0), ids, 7)", [-1, 7]),
+        ("cross_entropy(full([19, 7], 1.0), ids)", [-1, 7]),
+        ("nll_loss_backward(full([], 1.0), full([19, 7], 1.0), ids)", [-1, 7]),
+    ],
+)
+def test_an_index_out_of_range_is_an_error_that_names_it(call, bad):
+    program = kiln.compile(f"input table: f32[7, 3], ids: i64[19]\noutput {call}")
+    table, ids = np.ones((7, 3), np.float32), np.arange(19) % 7
+    program(table, ids)
+    for index in bad:
+        ids[-1] = index
+        with pytest.raises(kiln.DataError, match=str(index)):
+            program(table, ids)
+
+
+def test_integer_division_never_raises_a_signal():
+    program = kiln.compile(
+        "input a: i32[n], b: i32[n]\n"
+        "output trunc_divide(a, b), floor_divide(a, b), fmod(a, b), remainder(a, b)"
+    )
+    lowest, divisors = np.full(11, -(2**31), np.int32), np.full(11, -1, np.int32)
+    assert [result[10] for result in program(lowest, divisors)] == [-(2**31), -(2**31), 0, 0]
+    divisors[10] = 0
+    with pytest.raises(kiln.DataError, match="zero"):
+        program(lowest, divisors)
+
+
+def test_sizes_that_break_a_nodes_needs_are_refused():
+    program = kiln.compile("input x: f32[n], y: f32[m]\ntotal = add(x, y)\noutput total")
+    with pytest.raises(kiln.ArgumentError, match="broadcast"):
+        program(np.ones(3, np.float32), np.ones(1, np.float32))
+
+
+def test_random_numbers_have_their_distributions():
+    count = 200_000
+    program = kiln.compile(
+        f"scalar seed: i64\noutput normal([{count}], seed), normal([{count}], seed, 1, f64),"
+        f" uniform([{count}], seed, 2, f64), uniform([{count}], seed, 3, f16)"
+    )
+    single, double, fine, coarse = (np.float64(x) for x in program(5))
+    slack = 5 / count**0.5
+    for normal in (single, double):
+        moments = [(normal**power).mean() for power in (1, 2, 3, 4)]
+        assert np.all(np.abs(np.subtract(moments, [0, 1, 0, 3])) < slack * np.sqrt([1, 2, 15, 96]))
+    for uniform in (fine, coarse):
+        assert 0 <= uniform.min() <= uniform.max() < 1
+        assert abs(uniform.mean() - 0.5) < slack * 12**-0.5
+    assert len(np.unique(fine)) == count
+    assert abs(np.corrcoef(single, double)[0, 1]) < slack
+    assert abs(np.corrcoef(single, program(6)[0])[0, 1]) < slack
+    assert np.array_equal(program(5)[0], single)
+
+
+def test_externs_run_in_order_even_if_unused():
+    seen = []
+
+    def record(x):
+        seen.append(x.copy())
+        return x.sum(0)
+
+    text = """
+        input x: f32[n, 3]
+        unused = extern(4, [neg(x)], [f32], [[3]])
+        y = extern(4, [transpose(x, 0, 1)], [f32], [[n]])
+        output mul(y, 2)
+    """
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert run(text, x, externs={4: record}).tolist() == [6, 24]
+    assert [array.tolist() for array in seen] == [(-x).tolist(), x.T.tolist()]
+
+
+def test_scalars_alone_compute_as_python_does():
+    text = "input x: f64[2]\nscalar beta: f64, step: i64\noutput div(x, sub(1, pow(beta, step)))"
+    assert run(text, np.ones(2), 0.999, 3)[0] == pytest.approx(1 / (1 - 0.999**3), rel=1e-12)
+
+
+def test_long_sums_keep_their_digits():
+    text = "input x: f32[n]\noutput sum(x), mean(x), std(x)"
+    x = np.random.default_rng(0).normal(2.5e5, 1, 3_000_017).astype(np.float32)
+    exact = x.astype(np.float64)
+    np.testing.assert_allclose(run(text, x), [exact.sum(), exact.mean(), exact.std(ddof=1)], 1e-6)
+
+
+def test_positions_past_two_to_the_31st():
+    text = """
+        input x: u8[n]
+        wide = expand(x, [32769, n])
+        output slice(flatten(wide), 0, -2), select(arange(32769 * n), 0, -1)
+    """
+    last_two, last_position = run(text, np.arange(65537).astype(np.uint8))
+    assert (last_two.tolist(), last_position) == ([255, 0], 32769 * 65537 - 1)
