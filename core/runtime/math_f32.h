@@ -99,15 +99,24 @@ INLINE vf32 tanh_f32(vf32 x) {
     return FLIP_SIGN(f32, m_times_q / (m_times_q + (q + q)), sign_bit_f32(x));
 }
 
+/* Of z = x^2, for |x| < 4: (u / x - 1) / z. One more term makes up for rounding twice. */
+#if HAS_FMA
+#define ERF_TAIL(z)                                                                                \
+    HORNER_8(f32, z, 0.3032853F, 0.07131952F, 0.011164875F, 0.0012878394F, 8.541506e-05F,          \
+             2.1652542e-05F, -1.3429266e-06F, 1.9094286e-07F)
+#else
+#define ERF_TAIL(z)                                                                                \
+    HORNER_9(f32, z, 0.30328724F, 0.07130057F, 0.01122206F, 0.0012116567F, 0.00013707533F,         \
+             2.7479703e-06F, 2.3935172e-06F, -1.8047865e-07F, 1.4420036e-08F)
+#endif
+
 /* u / sqrt(u^2 + pi / 4), for an odd polynomial u. The form hides u's error as erf nears 1. */
 INLINE vf32 erf_f32(vf32 x) {
 #ifndef HAS_RSQRT_ESTIMATE
     x = CLAMP(f32, x, -4, 4);
 #endif
     vf32 z = x * x;
-    vf32 tail = HORNER_8(f32, z, 0.3032853F, 0.07131952F, 0.011164875F, 0.0012878394F,
-                         8.541506e-05F, 2.1652542e-05F, -1.3429266e-06F, 1.9094286e-07F);
-    vf32 u = fma_f32(x * z, tail, x);
+    vf32 u = fma_f32(x * z, ERF_TAIL(z), x);
     vf32 square = fma_f32(u, u, splat_f32(0.7853981633974483));
 #ifndef HAS_RSQRT_ESTIMATE
     return u / sqrt_f32(square);

@@ -120,6 +120,9 @@ INLINE vi32 bitwise_right_shift_i32(vi32 a, vi32 b) {
 
 #define bitwise_left_shift_i32(a, b) ((vi32)bitwise_left_shift_u32((vu32)(a), (vu32)(b)))
 
+#define cast_f32_f32(v) (v)
+#define cast_i32_i32(v) (v)
+#define cast_u32_u32(v) (v)
 #define cast_f32_i32(v) __builtin_convertvector(v, vi32)
 #define cast_f32_u32(v) __builtin_convertvector(v, vu32)
 #define cast_i32_f32(v) __builtin_convertvector(v, vf32)

@@ -188,6 +188,9 @@ INLINE vu32 cast_u64_u32(vu64 v) {
     return SHUFFLE((vu32)v.low, (vu32)v.high, EVERY_OTHER_LANE, 0);
 }
 
+#define cast_f64_f64(v) (v)
+#define cast_i64_i64(v) (v)
+#define cast_u64_u64(v) (v)
 #define cast_f32_i64(v) cast_f64_i64(cast_f32_f64(v))
 #define cast_f32_u64(v) cast_f64_u64(cast_f32_f64(v))
 #define cast_i32_u64(v) cast_i64_u64(cast_i32_i64(v))

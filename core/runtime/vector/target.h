@@ -5,7 +5,7 @@
  *           any_lane, first_lanes, join_masks, low_mask, high_mask
  * Memory    load_part_32 and store_part_32 (0 to LANES lanes), load_u8, load_i8, load_u16,
  *           load_i16, store_8 and store_16 (which truncate), store_high_16,
- *           load_f16, store_f16, bits_f16, from_bits_f16, narrow_f16
+ *           load_f16, store_f16, bits_f16, from_bits_f16, narrow_f16; past four lanes, join_pieces
  * Floats    fma, sqrt, floor, ceil, trunc, round, larger and smaller, as _f32 and as _rf64;
  *           HAS_FMA, which is 0 if fma rounds twice
  * Integers  minimum and maximum, as _i32 and as _u32; multiply_high_u32

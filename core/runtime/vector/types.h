@@ -17,6 +17,11 @@
 #define OUT_OF_LINE static __attribute__((noinline, unused))
 #define VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
 
+/* For code written once for many types: OF_TYPE(load, DTYPE) is load_f32 if DTYPE is f32. */
+#define PASTE(a, b) a##b
+#define OF_TYPE(name, type) PASTE_WITH_UNDERSCORE(name, type)
+#define PASTE_WITH_UNDERSCORE(name, type) name##_##type
+
 typedef uint8_t element_bool;
 typedef uint8_t element_u8;
 typedef int8_t element_i8;

@@ -90,6 +90,17 @@ BINARY_INSTRUCTION(vi32, maximum_i32, "pmaxsd", a, b)
 BINARY_INSTRUCTION(vu32, minimum_u32, "pminud", a, b)
 BINARY_INSTRUCTION(vu32, maximum_u32, "pmaxud", a, b)
 
+/* 32 bytes, from 16 at each of two places. */
+INLINE VECTOR_OF(float, 8) join_pieces(const void *first, const void *second) {
+    typedef VECTOR_OF(float, 4) AlignedPiece;
+    typedef AlignedPiece Piece UNALIGNED;
+    VECTOR_OF(float, 8) both;
+    __asm__("vinsertf128 $1, %2, %t1, %0"
+            : "=x"(both)
+            : "x"(*(const Piece *)first), "m"(*(const Piece *)second));
+    return both;
+}
+
 /* The memory that a full register of `bytes`-wide elements comes from, as an asm operand. */
 #define ELEMENTS_AT(p, bytes) (*(uint8_t(*)[LANES * (bytes)])(p))
 #endif

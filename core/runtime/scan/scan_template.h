@@ -1,0 +1,252 @@
+/* Defines scan_DTYPE_routine. The including file defines DTYPE, the type LANE that holds it in a
+ * register, and the type SUM in which it is added up; also WITHOUT_64_BIT_LANES if SUM has 32
+ * bits, and IS_SEQUENTIAL for f64.
+ *
+ * A strip is some columns of one batch. Wide strips are summed row by row; a strip of one column,
+ * within registers. Where there are too few strips to share out, each is cut into chunks: a first
+ * pass finds their totals, and the second adds those before a chunk to its own running sums. */
+#ifndef KILN_CORE_RUNTIME_SCAN_SCAN_TEMPLATE_H
+#define KILN_CORE_RUNTIME_SCAN_SCAN_TEMPLATE_H
+
+#include "core/runtime/routine.h"
+#include "core/runtime/sizes.h"
+#include "core/runtime/vector.h"
+
+#define FEWEST_STRIP_COLUMNS 4
+#define MOST_STRIP_COLUMNS 512
+#define FEWEST_CHUNK_ROWS 16 /* Keeps the totals to a fraction of the input. */
+#define TASK_ELEMENTS 16384
+#define MANY_TASKS 64
+#define MOST_TASKS 256
+
+#define VECTOR_TYPE(T) PASTE(v, T)
+#define CAST(FROM, TO) OF_TYPE(OF_TYPE(cast, FROM), TO)
+#define add_sums OF_TYPE(add, SUM)
+#define splat_sum OF_TYPE(splat, SUM)
+
+typedef OF_TYPE(element, DTYPE) Element UNALIGNED;
+typedef OF_TYPE(element, SUM) Sum;
+typedef VECTOR_TYPE(SUM) Sums;
+
+typedef struct {
+    const KilnView *in, *out;
+    int batch_axes;
+    int64_t rows, columns;
+    int64_t strip_columns, strips_in_batch, strips;
+    int64_t chunks; /* In a strip. */
+    int64_t tasks;
+    int64_t vectors; /* In a strip's row. */
+    Sums *totals;    /* For each chunk of each strip. */
+    _Bool stores;    /* False in the pass that finds the totals. */
+} Plan;
+
+/* A chunk of a strip. */
+typedef struct {
+    const Element *from;
+    Element *to; /* Null if only the total is wanted. */
+    int64_t from_row, from_column, to_row, to_column;
+    int64_t rows, columns;
+    Sums *carry; /* Takes the total, or gives what comes before the chunk. Null for zeros. */
+} Chunk;
+
+INLINE Sums load_sums(const Element *p, int64_t stride, int64_t count) {
+    if (count < LANES)
+        return CAST(LANE, SUM)(stride == 1 ? OF_TYPE(load, DTYPE)(p, (int)count)
+                                           : OF_TYPE(load_strided, DTYPE)(p, stride, (int)count));
+    return CAST(LANE, SUM)(stride == 1 ? OF_TYPE(load, DTYPE)(p, LANES)
+                                       : OF_TYPE(load_strided, DTYPE)(p, stride, LANES));
+}
+
+INLINE void store_sums(Element *p, int64_t stride, Sums sums, int64_t count) {
+    VECTOR_TYPE(LANE) v = CAST(SUM, LANE)(sums);
+    if (count >= LANES && stride == 1)
+        OF_TYPE(store, DTYPE)(p, v, LANES);
+    else if (count >= LANES)
+        OF_TYPE(store_strided, DTYPE)(p, stride, v, LANES);
+    else if (stride == 1)
+        OF_TYPE(store, DTYPE)(p, v, (int)count);
+    else
+        OF_TYPE(store_strided, DTYPE)(p, stride, v, (int)count);
+}
+
+#ifdef IS_SEQUENTIAL
+/* With no spare digits in the sum, adding in another order would show: the running sums of
+ * probabilities could step down, and a search in them go wrong. */
+static void scan_column(Chunk chunk) {
+    Sum before = chunk.to && chunk.carry ? chunk.carry->low[0] : 0;
+    Sum total = 0;
+    for (int64_t row = 0; row < chunk.rows; row++) {
+        total += chunk.from[row * chunk.from_row];
+        if (chunk.to)
+            chunk.to[row * chunk.to_row] = before + total;
+    }
+    if (!chunk.to)
+        *chunk.carry = splat_sum(total);
+}
+#else
+#define LANE_BEFORE(i, distance) ((i) < (distance) ? LANES : (i) - (distance))
+#define SHIFTED_UP(v, distance)                                                                    \
+    ((__typeof__(v))SHUFFLE((vu32)(v), (vu32){0}, LANE_BEFORE, distance))
+#define LAST_OF(v) ((v)[sizeof(v) / sizeof((v)[0]) - 1])
+
+#ifdef WITHOUT_64_BIT_LANES
+INLINE Sums running_sums(Sums v) {
+    v += SHIFTED_UP(v, 1);
+    v += SHIFTED_UP(v, 2);
+    if (LANES > 4)
+        v += SHIFTED_UP(v, 4);
+    return LANES > 8 ? v + SHIFTED_UP(v, 8) : v;
+}
+#define last_sum(v) LAST_OF(v)
+#else
+typedef OF_TYPE(element, SUM) __attribute__((vector_size(sizeof(vu32)))) SumRegister;
+
+INLINE SumRegister running_sums_in_register(SumRegister v) {
+    v += SHIFTED_UP(v, 2);
+    if (LANES > 4)
+        v += SHIFTED_UP(v, 4);
+    return LANES > 8 ? v + SHIFTED_UP(v, 8) : v;
+}
+
+INLINE Sums running_sums(Sums v) {
+    SumRegister low = running_sums_in_register(v.low);
+    return (Sums){low, running_sums_in_register(v.high) + LAST_OF(low)};
+}
+#define last_sum(v) LAST_OF((v).high)
+#endif
+
+static void scan_column(Chunk chunk) {
+    Sums before = chunk.to && chunk.carry ? *chunk.carry : splat_sum(0);
+    Sums total = splat_sum(0);
+    for (int64_t row = 0; row < chunk.rows; row += LANES) {
+        int64_t left = chunk.rows - row;
+        Sums sums =
+            running_sums(load_sums(chunk.from + row * chunk.from_row, chunk.from_row, left));
+        if (chunk.to)
+            store_sums(chunk.to + row * chunk.to_row, chunk.to_row,
+                       add_sums(before, add_sums(total, sums)), left);
+        total = add_sums(total, splat_sum(last_sum(sums)));
+    }
+    if (!chunk.to)
+        *chunk.carry = total;
+}
+#endif
+
+static void scan_rows(Chunk chunk) {
+    Sums own[MOST_STRIP_COLUMNS / LANES];
+    Sums *totals = chunk.to ? own : chunk.carry;
+    for (int64_t i = 0; i * LANES < chunk.columns; i++)
+        totals[i] = splat_sum(0);
+    for (int64_t row = 0; row < chunk.rows; row++) {
+        for (int64_t i = 0, column = 0; column < chunk.columns; i++, column += LANES) {
+            int64_t left = chunk.columns - column;
+            const Element *from = chunk.from + row * chunk.from_row + column * chunk.from_column;
+            Sums sums = add_sums(totals[i], load_sums(from, chunk.from_column, left));
+            totals[i] = sums;
+            if (chunk.to)
+                store_sums(chunk.to + row * chunk.to_row + column * chunk.to_column,
+                           chunk.to_column, chunk.carry ? add_sums(chunk.carry[i], sums) : sums,
+                           left);
+        }
+    }
+}
+
+static void scan_chunk(const Plan *plan, int64_t strip, int64_t number) {
+    int axes = plan->batch_axes;
+    const int64_t *from = plan->in->strides + axes;
+    const int64_t *to = plan->out->strides + axes;
+    Chunk chunk = {NULL, NULL, from[0], from[1], to[0], to[1], plan->rows, 0, NULL};
+    int64_t batch = plan->strips_in_batch > 1 ? strip / plan->strips_in_batch : strip;
+    int64_t column = (strip - batch * plan->strips_in_batch) * plan->strip_columns;
+    int64_t row = 0;
+    if (plan->chunks > 1) {
+        row = part_start(plan->rows, plan->chunks, number);
+        chunk.rows = part_start(plan->rows, plan->chunks, number + 1) - row;
+        chunk.carry = plan->totals + (strip * plan->chunks + number) * plan->vectors;
+    }
+    chunk.columns = lesser(plan->strip_columns, plan->columns - column);
+    chunk.from = (const Element *)plan->in->data + batch_offset(plan->in, axes, batch) +
+                 row * from[0] + column * from[1];
+    if (plan->stores)
+        chunk.to = (Element *)plan->out->data + batch_offset(plan->out, axes, batch) + row * to[0] +
+                   column * to[1];
+    (plan->strip_columns == 1 ? scan_column : scan_rows)(chunk);
+}
+
+static void scan_task(void *closure, int64_t task, int32_t worker) {
+    (void)worker;
+    const Plan *plan = closure;
+    if (plan->chunks > 1) {
+        scan_chunk(plan, task % plan->strips, task / plan->strips);
+        return;
+    }
+    int64_t end = part_start(plan->strips, plan->tasks, task + 1);
+    for (int64_t strip = part_start(plan->strips, plan->tasks, task); strip < end; strip++)
+        scan_chunk(plan, strip, 0);
+}
+
+/* Replaces each chunk's total by that of the chunks before it. */
+static void scan_totals(const Plan *plan) {
+    for (int64_t strip = 0; strip < plan->strips; strip++) {
+        for (int64_t i = 0; i < plan->vectors; i++) {
+            Sums before = splat_sum(0);
+            for (int64_t chunk = 0; chunk < plan->chunks; chunk++) {
+                Sums *total = plan->totals + (strip * plan->chunks + chunk) * plan->vectors + i;
+                Sums after = add_sums(before, *total);
+                *total = before;
+                before = after;
+            }
+        }
+    }
+}
+
+/* An empty result leaves `tasks` zero. */
+static Plan make_plan(const RoutineCall *call) {
+    const KilnView *in = &call->operands[0];
+    int axes = in->rank - 2;
+    Plan plan = {.in = in,
+                 .out = &call->operands[1],
+                 .batch_axes = axes,
+                 .rows = in->sizes[axes],
+                 .columns = in->sizes[axes + 1],
+                 .totals = call->scratch};
+    int64_t batches = batch_count(in, axes);
+    if (!batches || !plan.rows || !plan.columns)
+        return plan;
+    int64_t tasks = greater(batches * plan.rows * plan.columns / TASK_ELEMENTS, 1);
+    int64_t fewest_tasks = lesser(tasks, MANY_TASKS);
+
+    int64_t strips = divide_up(plan.columns, MOST_STRIP_COLUMNS);
+    plan.strip_columns =
+        plan.columns < FEWEST_STRIP_COLUMNS ? 1 : round_up(divide_up(plan.columns, strips), 16);
+    plan.strips_in_batch = divide_up(plan.columns, plan.strip_columns);
+    plan.strips = batches * plan.strips_in_batch;
+    plan.vectors = divide_up(plan.strip_columns, LANES);
+
+    /* A middling job with a few strips is better off without a second pass. */
+    _Bool has_enough = plan.strips >= (tasks < MANY_TASKS ? lesser(tasks, 4) : MANY_TASKS);
+    int64_t chunks = lesser(divide_up(fewest_tasks, plan.strips), plan.rows / FEWEST_CHUNK_ROWS);
+    plan.chunks = has_enough || tasks < 4 ? 1 : greater(chunks, 1);
+    plan.tasks = plan.chunks > 1 ? plan.strips * plan.chunks
+                                 : lesser(lesser(tasks, MOST_TASKS), plan.strips);
+    return plan;
+}
+
+static int64_t scratch_bytes(const RoutineCall *call) {
+    Plan plan = make_plan(call);
+    return plan.chunks > 1 ? plan.tasks * plan.vectors * (int64_t)sizeof(Sums) : 0;
+}
+
+static void run_scan(const RoutineCall *call) {
+    Plan plan = make_plan(call);
+    if (plan.chunks > 1) {
+        run_tasks(call->host, plan.tasks, scan_task, &plan);
+        scan_totals(&plan);
+    }
+    plan.stores = true;
+    run_tasks(call->host, plan.tasks, scan_task, &plan);
+}
+
+const Routine OF_TYPE(OF_TYPE(scan, DTYPE), routine) = {scratch_bytes, run_scan};
+
+#endif

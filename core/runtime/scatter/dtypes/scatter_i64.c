@@ -1,0 +1,3 @@
+/* Scatters of i64. */
+#define DTYPE i64
+#include "core/runtime/scatter/scatter_template.h"

@@ -1,0 +1,3 @@
+/* Scatters of i8. */
+#define DTYPE i8
+#include "core/runtime/scatter/scatter_template.h"

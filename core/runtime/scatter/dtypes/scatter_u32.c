@@ -1,0 +1,3 @@
+/* Scatters of u32. */
+#define DTYPE u32
+#include "core/runtime/scatter/scatter_template.h"

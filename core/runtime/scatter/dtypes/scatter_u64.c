@@ -1,0 +1,3 @@
+/* Scatters of u64. */
+#define DTYPE u64
+#include "core/runtime/scatter/scatter_template.h"

@@ -1,0 +1,3 @@
+/* Scatters of u8. */
+#define DTYPE u8
+#include "core/runtime/scatter/scatter_template.h"

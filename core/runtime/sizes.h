@@ -1,0 +1,60 @@
+/* Arithmetic on sizes, batch axes and scratch space, for the routines. */
+#ifndef KILN_CORE_RUNTIME_SIZES_H
+#define KILN_CORE_RUNTIME_SIZES_H
+
+#include <kiln/abi.h>
+
+#define CACHE_LINE 64
+
+static inline int64_t lesser(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t greater(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t divide_up(int64_t count, int64_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+static inline int64_t round_up(int64_t count, int64_t unit) {
+    return divide_up(count, unit) * unit;
+}
+
+/* Where part number `part` begins, when `count` things are cut into nearly equal parts. */
+static inline int64_t part_start(int64_t count, int64_t parts, int64_t part) {
+    return count / parts * part + lesser(part, count % parts);
+}
+
+/* Takes `bytes` from a scratch area of which `*used` are taken, and returns their offset. */
+static inline int64_t reserve(int64_t *used, int64_t bytes) {
+    int64_t offset = *used;
+    *used += round_up(bytes, CACHE_LINE);
+    return offset;
+}
+
+/* The batch axes are the view's first `axes`. */
+static inline int64_t batch_count(const KilnView *view, int axes) {
+    int64_t count = 1;
+    for (int axis = 0; axis < axes; axis++)
+        count *= view->sizes[axis];
+    return count;
+}
+
+/* In elements, for batches counted in row-major order. */
+static inline int64_t batch_offset(const KilnView *view, int axes, int64_t batch) {
+    int64_t offset = 0;
+    for (int axis = axes - 1; batch; axis--) {
+        int64_t size = view->sizes[axis];
+        if (batch < size)
+            return offset + batch * view->strides[axis];
+        if (size > 1) {
+            offset += batch % size * view->strides[axis];
+            batch /= size;
+        }
+    }
+    return offset;
+}
+
+#endif
