@@ -3,6 +3,8 @@
  *
  * Where groups are too few to be the tasks, their heads, keys and queries are cut into parts, by
  * sizes alone. A gradient that several tasks add to is then summed in a second step. */
+#include "core/runtime/product/glue.h"
+
 #include "core/runtime/attention/backward.h"
 
 #include "core/runtime/attention/problem.h"

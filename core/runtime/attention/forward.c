@@ -1,5 +1,7 @@
 /* A task takes a block of one head's queries through the keys, block by block, with a running
  * softmax. Its worker keeps the packed keys and values for the next task of the same group. */
+#include "core/runtime/product/glue.h"
+
 #include "core/runtime/attention/forward.h"
 
 #include "core/runtime/attention/problem.h"
@@ -44,7 +46,10 @@ typedef struct {
 } Operand;
 
 static double forward_cost(const Problem *problem) {
-    return cost_per_width(problem) * (double)(problem->key_width + problem->value_width + 16);
+    double width = (double)(problem->key_width + problem->value_width);
+    double positions = (double)(problem->batches * problem->heads) * (double)problem->keys;
+    return cost_per_width(problem) * (width + 16) +
+           memory_cost(positions * width * problem->kernels->element_bytes);
 }
 
 static bool plan_forward(Forward *job) {

@@ -5,12 +5,12 @@
 #include "core/runtime/attention/softmax.h"
 #include "core/runtime/product/sums.h"
 
-#define sub(a, b) JOIN(sub_, SUM)(a, b)
-#define mul(a, b) JOIN(mul_, SUM)(a, b)
-#define larger(a, b) JOIN(larger_, SUM)(a, b)
-#define where(mask, a, b) JOIN(where_, SUM)(mask, a, b)
-#define equal(a, b) JOIN(eq_, SUM)(a, b)
-#define exp_nonpositive(a) JOIN(exp_nonpositive_, SUM)(a)
+#define sub(a, b) OF_TYPE(sub, SUM)(a, b)
+#define mul(a, b) OF_TYPE(mul, SUM)(a, b)
+#define larger(a, b) OF_TYPE(larger, SUM)(a, b)
+#define where(mask, a, b) OF_TYPE(where, SUM)(mask, a, b)
+#define equal(a, b) OF_TYPE(eq, SUM)(a, b)
+#define exp_nonpositive(a) OF_TYPE(exp_nonpositive, SUM)(a)
 #define get(p) load_sums(p, LANES)
 #define put(p, v) store_sums(p, v, LANES)
 
@@ -103,7 +103,7 @@ static void weigh(const Scores *scores, const Running *running, bool first) {
             even = larger(even, get(row + n));
             odd = larger(odd, get(row + n + LANES));
         }
-        store_sums(bases + r, JOIN(reduce_larger_, SUM)(larger(even, odd)), 1);
+        store_sums(bases + r, OF_TYPE(reduce_larger, SUM)(larger(even, odd)), 1);
     }
     raise_maxima(running, bases, scores->late_scale, first);
 
@@ -151,8 +151,8 @@ static void finish(const Running *running, double late_scale, double kept_scale)
         /* As in PyTorch, a query that sees no key gives zeros, and a logsumexp of zero. */
         Vector total = where(equal(get(totals + r), splat(0)), splat(1), get(totals + r));
         Vector base = mul(base_of(get(maxima + r)), splat(late_scale));
-        put(maxima + r, add(base, JOIN(log_, SUM)(total)));
-        put(totals + r, JOIN(div_, SUM)(splat(kept_scale), total));
+        put(maxima + r, add(base, OF_TYPE(log, SUM)(total)));
+        put(totals + r, OF_TYPE(div, SUM)(splat(kept_scale), total));
     }
     for (int64_t r = 0; r < running->rows; r++) {
         Sum *values = (Sum *)(running_values(running, SUM_BYTES) + r * running->stride);
@@ -192,6 +192,6 @@ static void differentiate(const Scores *scores, char *gradients, const char *log
     }
 }
 
-const Softmax JOIN(softmax_, SUM) = {weigh, merge, finish, differentiate};
+const Softmax OF_TYPE(softmax, SUM) = {weigh, merge, finish, differentiate};
 
 #endif

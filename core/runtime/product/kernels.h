@@ -9,9 +9,8 @@
 #define KILN_CORE_RUNTIME_PRODUCT_KERNELS_H
 
 #include "core/runtime/routine.h"
+#include "core/runtime/sizes.h"
 #include "core/runtime/vector/types.h"
-
-#define CACHE_LINE 64
 
 /* A tile of sums takes three quarters of the registers; the rest hold a step of A and B. */
 #define TILE_ROWS 6
@@ -59,6 +58,16 @@ typedef struct {
     bool accumulate;
 } ThinProduct;
 
+/* The most elements in an operand's matrix that `lanes` takes. */
+#define TINY_ELEMENTS 64
+
+/* `count` tiny products, a matrix in each lane. All three matrices hold elements. */
+typedef struct {
+    Matrix a, b, c;
+    int64_t next[3]; /* From one matrix of each to the next, in elements. */
+    int64_t rows, columns, depth, count;
+} TinyProducts;
+
 /* `count` runs of `length` contiguous values. */
 typedef struct {
     const char *data;
@@ -77,6 +86,7 @@ typedef struct {
     void (*tiles)(const TileProduct *product);
     void (*dots)(const ThinProduct *product);  /* A and B are contiguous along the inner axis. */
     void (*axpys)(const ThinProduct *product); /* B is contiguous across it. */
+    void (*lanes)(const TinyProducts *products);
 
     /* The dot product of each of a's padded rows of words with b's, which has the same stride. */
     void (*row_dots)(const Runs *a, const char *b, char *sums);
@@ -93,32 +103,9 @@ typedef struct {
     void (*narrow)(const Runs *sums, char *to, int64_t to_stride);
 } Kernels;
 
-static inline int64_t lesser(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t greater(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-static inline int64_t divide_up(int64_t count, int64_t unit) {
-    return (count + unit - 1) / unit;
-}
-
-static inline int64_t round_up(int64_t count, int64_t unit) {
-    return divide_up(count, unit) * unit;
-}
-
 /* An odd number of cache lines, so that rows this far apart spread over all of a cache's sets. */
 static inline int64_t spread(int64_t bytes) {
     return (divide_up(bytes, CACHE_LINE) | 1) * CACHE_LINE;
-}
-
-/* Takes `bytes` from a scratch area of which `*used` are taken, and returns their offset. */
-static inline int64_t reserve(int64_t *used, int64_t bytes) {
-    int64_t offset = *used;
-    *used += round_up(bytes, CACHE_LINE);
-    return offset;
 }
 
 static inline int64_t tile_columns(const Kernels *kernels) {

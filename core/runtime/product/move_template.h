@@ -49,6 +49,7 @@ INLINE void copy_runs(const Runs *runs, const Panels *panels, const Holding hold
             FOR_UNROLLED (int j = 0; j < in_panel; j++)
                 store_sums(out + j * VECTOR_BYTES, load_whole(holding, p + j * bytes, from.stride),
                            LANES);
+            __builtin_prefetch(p + 4 * from.stride);
             p += in_panel * bytes;
             out += to.panel;
         }
@@ -68,6 +69,8 @@ INLINE void transpose_runs(const Runs *runs, const Panels *panels, const Holding
     const int64_t values = VALUES_PER_VECTOR(holding);
     const int64_t group = LANES * RUNS_PER_ROW(holding);
     const int64_t stride = from.stride * RUNS_PER_ROW(holding);
+    /* Short runs end before the core's own prefetcher has noticed them. */
+    const int64_t ahead = from.length <= 128 ? 2 * group * from.stride : 0;
     for (int64_t run = 0; run < from.count; run += group) {
         const char *p = from.data + run * from.stride;
         char *out = to.data + vector_offset(run / group, to.panel);
@@ -89,6 +92,9 @@ INLINE void transpose_runs(const Runs *runs, const Panels *panels, const Holding
                 FOR_UNROLLED (int i = 0; i < LANES; i++)
                     square[i] = edge[i];
             }
+            if (ahead && ((intptr_t)p & (CACHE_LINE - 1)) < values * VALUE_BYTES(holding))
+                FOR_UNROLLED (int i = 0; i < group; i++)
+                    __builtin_prefetch(p + ahead + i * from.stride);
             store_transposed(square, out, to.step);
             p += values * VALUE_BYTES(holding);
             out += LANES * to.step;
@@ -138,7 +144,7 @@ static void add_parts(const Runs *first, int64_t parts, int64_t part_stride, cha
 #if defined(PAIRS) && defined(__AVX512BF16__)
 #define store_elements(p, v, n) store_packed_16(p, round_for_pairs(v), n)
 #else
-#define store_elements(p, v, n) JOIN(store_, DTYPE)(p, v, n)
+#define store_elements(p, v, n) OF_TYPE(store, DTYPE)(p, v, n)
 #endif
 
 static void narrow(const Runs *sums, char *to, int64_t to_stride) {
@@ -149,9 +155,15 @@ static void narrow(const Runs *sums, char *to, int64_t to_stride) {
         const char *p = from.data + row * from.stride;
         for (int64_t n = 0; n < whole; n += LANES)
             store_elements(to + n * ELEMENT_BYTES, load_sums(p + n * SUM_BYTES, LANES), LANES);
-        if (rest)
-            store_elements(to + whole * ELEMENT_BYTES, load_sums(p + whole * SUM_BYTES, LANES),
-                           rest);
+        /* A row's last vector overlaps the one before it, if there is one. */
+        const int64_t last = from.length - LANES;
+        if (rest && last > 0)
+            store_elements(to + last * ELEMENT_BYTES, load_sums(p + last * SUM_BYTES, LANES),
+                           LANES);
+        else if (rest && ELEMENT_BYTES == SUM_BYTES)
+            store_some_sums(to, load_sums(p, LANES), rest);
+        else if (rest)
+            store_elements(to, load_sums(p, LANES), rest);
     }
 }
 

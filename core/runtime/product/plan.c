@@ -1,24 +1,34 @@
 /* Estimates each way to compute a product, in the unit of tasks.h, and takes the cheapest. */
+#include "core/runtime/product/glue.h"
+
 #include "core/runtime/product/plan.h"
 
-/* The cost of each vector that is read and written again. */
-#define READ_COST 1.0
-#define COPY_COST TUNE(COPY_COST, 4.0)
-#define TRANSPOSE_COST TUNE(TRANSPOSE_COST, 6.0)
-#define REDUCE_COST TUNE(REDUCE_COST, 7.0) /* Of adding up a vector's lanes. */
-#define CALL_COST 40.0
+/* Of each vector that is moved. */
+#define READ_COST 1
+#define STORE_COST 2
+#define COPY_COST 4
+#define TRANSPOSE_COST 7
+
+#define LOOP_COST 12 /* Of starting an inner loop. */
+#define CALL_COST 60
 
 #define LEVEL1_BYTES (32 << 10)
 /* Half the second-level cache of the smallest common cores with such vectors. */
 #define B_BLOCK_BYTES TUNE(B_BLOCK_BYTES, (LANES == 16 ? 512 << 10 : 256 << 10))
 #define B_KEPT_BYTES TUNE(B_KEPT_BYTES, 2 << 20)
+#define A_CACHED_BYTES (8 << 20)
 
-static double larger(double a, double b) {
-    return a > b ? a : b;
-}
+#define BLOCK_ROWS TUNE(MC, 96)
+#define FEW_ROWS (2 * TILE_ROWS)
 
-static double vectors_in(int64_t count) {
-    return (double)divide_up(count, LANES);
+/* A product's sizes, as its kernels count them. */
+typedef struct {
+    double rows, columns, steps;
+    double row_vectors, column_vectors, step_vectors;
+} Extent;
+
+static double count_of(int64_t size, uint64_t unit) {
+    return (double)(int64_t)(((uint64_t)size + unit - 1) / unit);
 }
 
 static bool holds_words(const Kernels *kernels, const Source *source, int64_t depth) {
@@ -27,72 +37,105 @@ static bool holds_words(const Kernels *kernels, const Source *source, int64_t de
     return kernels->word_elements == 1 || (source->along && !source->staged && depth % 2 == 0);
 }
 
-static double pack_cost(const Source *source, int64_t lines, int64_t steps, bool transposing) {
-    if (transposing)
-        return vectors_in(lines) * vectors_in(steps) * LANES * TRANSPOSE_COST;
-    return COPY_COST *
-           (source->along ? vectors_in(steps) * (double)lines : vectors_in(lines) * (double)steps);
+/* Whether an operand that is read across its runs covers at most `bytes`. */
+static bool spans_at_most(const Source *source, int64_t steps, int64_t bytes) {
+    int64_t span = steps * source->elements.step;
+    return -bytes <= span && span <= bytes;
 }
 
-/* Reading down a column is cheap while its cache lines stay in the first level. */
-static bool stays_close(int64_t stride, int64_t steps) {
-    int64_t span = lesser(steps, 256) * stride;
-    return -LEVEL1_BYTES <= span && span <= LEVEL1_BYTES;
-}
-
-static void cost_a(const Kernels *kernels, Plan *plan, int64_t steps) {
+static void cost_a(const Kernels *kernels, Plan *plan, const Extent *size) {
     const Source *a = &plan->a;
     plan->pack_a = !holds_words(kernels, a, plan->depth);
-    if (!a->along || a->staged)
-        plan->pack_a |= plan->method == METHOD_DOTS ||
-                        (plan->method == METHOD_TILES && !stays_close(a->elements.step, steps));
-    plan->pack_a |= TUNE(PACK_A, 0);
-    plan->a_cost = plan->pack_a ? pack_cost(a, plan->rows, steps, !a->along) + CALL_COST
-                                : (double)plan->rows * (double)steps * READ_COST / LANES;
+    if (plan->method == METHOD_DOTS)
+        plan->pack_a |= !a->along || a->staged;
+    else if (plan->method == METHOD_TILES && (!a->along || a->staged))
+        plan->pack_a |=
+            plan->columns > 2 * LANES && !spans_at_most(a, lesser(plan->depth, 256), LEVEL1_BYTES);
+    plan->pack_a = TUNE(PACK_A, plan->pack_a);
+    double vectors = size->rows * size->step_vectors;
+    if (!plan->pack_a)
+        plan->a_cost = vectors * (a->along ? READ_COST : COPY_COST);
+    else if (a->along)
+        plan->a_cost = CALL_COST + vectors * COPY_COST + size->rows * LOOP_COST;
+    else
+        plan->a_cost = CALL_COST + size->row_vectors * size->step_vectors * LANES * TRANSPOSE_COST;
 }
 
-static double cost_tiles(const Kernels *kernels, Plan *plan, int64_t steps) {
+/* Packing pays if the tiles read B often, or if its rows would crowd into a few sets of the cache.
+ */
+static bool should_pack_b(const Kernels *kernels, const Plan *plan) {
     const Source *b = &plan->b;
-    bool in_place = !b->along && !b->staged && holds_words(kernels, b, plan->depth) &&
-                    plan->columns >= LANES && stays_close(b->elements.step, steps) &&
-                    plan->rows <= TUNE(DIRECT_ROWS, 16 * TILE_ROWS);
-    plan->pack_b = !in_place && !TUNE(DIRECT_B, 0);
-    plan->b_cost = in_place ? vectors_in(plan->columns) * (double)steps * READ_COST
-                            : pack_cost(b, plan->columns, steps, b->along) + CALL_COST;
+    if (b->along || b->staged || !holds_words(kernels, b, plan->depth))
+        return true;
+    if (plan->columns % LANES &&
+        plan->columns < 8 * LANES) /* The last vector would be most of it. */
+        return true;
+    if (plan->rows <= TILE_ROWS)
+        return false;
+    if (b->elements.step % 2048 == 0 || plan->rows > BLOCK_ROWS)
+        return true;
+    return plan->rows > 2 * FEW_ROWS && !spans_at_most(b, plan->depth, 2 * B_BLOCK_BYTES);
+}
+
+static double cost_tiles(const Kernels *kernels, Plan *plan, const Extent *size) {
+    plan->pack_b = TUNE(DIRECT_B, should_pack_b(kernels, plan));
+    if (plan->pack_b)
+        plan->b_cost =
+            CALL_COST + (plan->b.along
+                             ? size->column_vectors * size->step_vectors * LANES * TRANSPOSE_COST
+                             : size->steps * (size->column_vectors * COPY_COST + LOOP_COST));
+    else
+        plan->b_cost = size->column_vectors * size->steps * READ_COST;
+
     /* A step of a tile with fewer than eight sums waits for the step before it. */
-    double tiles = (double)divide_up(plan->rows, TILE_ROWS) *
-                   (double)divide_up(plan->columns * kernels->word_bytes, TILE_BYTES);
-    double vectors = (double)plan->rows * vectors_in(plan->columns);
-    double step = larger(vectors * kernels->multiply_cost, tiles * 8);
-    return step * (double)steps + vectors * 2 + tiles * 8;
+    double tiles =
+        count_of(plan->rows, TILE_ROWS) * count_of(plan->columns * kernels->word_bytes, TILE_BYTES);
+    double step = size->rows * size->column_vectors * kernels->multiply_cost;
+    return (step > 8 * tiles ? step : 8 * tiles) * size->steps + tiles * LOOP_COST;
 }
 
-static double cost_dots(const Kernels *kernels, Plan *plan, int64_t steps) {
-    plan->b_cost = (double)plan->columns * vectors_in(steps) * READ_COST;
-    double sums = (double)plan->rows * (double)plan->columns;
-    return sums * (vectors_in(steps) * kernels->multiply_cost * TUNE(DOT, 1.15) + REDUCE_COST);
+static double cost_dots(const Kernels *kernels, Plan *plan, const Extent *size) {
+    plan->b_cost = size->columns * size->step_vectors * READ_COST;
+    double row = size->step_vectors * (4 * kernels->multiply_cost + 1) + 10;
+    return count_of(plan->columns, 4) *
+           (size->rows * row + count_of(plan->rows, 3) * 3 * LOOP_COST);
 }
 
-static double cost_axpys(const Kernels *kernels, Plan *plan, int64_t steps) {
-    plan->b_cost = vectors_in(plan->columns) * (double)steps * READ_COST;
-    return (double)plan->rows * (double)steps *
-           (vectors_in(plan->columns) * (kernels->multiply_cost + TUNE(AXPY, 0.6)) + 4);
+static double cost_axpys(const Kernels *kernels, Plan *plan, const Extent *size) {
+    plan->b_cost = size->column_vectors * size->steps * READ_COST;
+    int64_t steps = (int64_t)size->steps;
+    int64_t passes = steps / 8 + steps % 8;
+    double vector = kernels->multiply_cost + (kernels->element_bytes < 4 ? 0.8 : 0.2);
+    double step = size->column_vectors * vector + (plan->columns % LANES ? 4 : 1);
+    return size->rows *
+           (size->steps * step + (double)passes * (size->column_vectors * STORE_COST + LOOP_COST));
 }
 
-static void estimate(const Kernels *kernels, Plan *plan) {
+OUT_OF_LINE void estimate(const Kernels *kernels, Plan *plan, bool thin) {
     int64_t steps = steps_in(kernels, plan->depth);
-    cost_a(kernels, plan, steps);
+    Extent size = {
+        (double)plan->rows,          (double)plan->columns,          (double)steps,
+        count_of(plan->rows, LANES), count_of(plan->columns, LANES), count_of(steps, LANES)};
+    plan->method = !thin ? METHOD_TILES : plan->b.along ? METHOD_DOTS : METHOD_AXPYS;
     plan->pack_b = false;
-    double cost = plan->method == METHOD_TILES  ? cost_tiles(kernels, plan, steps)
-                  : plan->method == METHOD_DOTS ? cost_dots(kernels, plan, steps)
-                                                : cost_axpys(kernels, plan, steps);
+    cost_a(kernels, plan, &size);
+    double cost = plan->method == METHOD_TILES  ? cost_tiles(kernels, plan, &size)
+                  : plan->method == METHOD_DOTS ? cost_dots(kernels, plan, &size)
+                                                : cost_axpys(kernels, plan, &size);
+
+    /* Each pass over the result: the kernel's own, a transpose, and a copy out of scratch. */
+    double pass = size.rows * (size.column_vectors * STORE_COST + LOOP_COST);
     if (plan->swapped && plan->rows > 1)
-        cost += vectors_in(plan->rows) * vectors_in(plan->columns) * LANES * TRANSPOSE_COST +
-                vectors_in(plan->rows) * (double)plan->columns * COPY_COST;
-    plan->cost = (cost + plan->a_cost + plan->b_cost + 4 * CALL_COST) * (double)plan->batches;
+        cost += pass + size.row_vectors * size.column_vectors * LANES * TRANSPOSE_COST +
+                size.columns * (size.row_vectors * STORE_COST + LOOP_COST);
+    else
+        cost += thin || kernels->element_bytes < 4 ? 2 * pass : pass;
+    if (!thin)
+        cost += plan->a_cost * (count_of(plan->columns, 256) - 1);
+    plan->cost = (cost + plan->a_cost + plan->b_cost + 6 * CALL_COST) * (double)plan->batches;
 }
 
-static void swap_operands(Plan *plan) {
+OUT_OF_LINE void swap_operands(Plan *plan) {
     Source a = plan->a;
     int64_t rows = plan->rows;
     plan->a = plan->b;
@@ -107,8 +150,7 @@ static void choose_method(const Kernels *kernels, Plan *plan) {
     double least = 0;
     int best = 0;
     for (int choice = 0; choice < 4 && plan->depth > 0; choice++) {
-        plan->method = choice % 2 == 0 ? METHOD_TILES : plan->b.along ? METHOD_DOTS : METHOD_AXPYS;
-        estimate(kernels, plan);
+        estimate(kernels, plan, choice % 2);
         if (choice == 0 || plan->cost < least) {
             least = plan->cost;
             best = choice;
@@ -119,57 +161,65 @@ static void choose_method(const Kernels *kernels, Plan *plan) {
     best = TUNE(CHOICE, best);
     if (best >= 2)
         swap_operands(plan);
-    plan->method = best % 2 == 0 ? METHOD_TILES : plan->b.along ? METHOD_DOTS : METHOD_AXPYS;
-    estimate(kernels, plan);
+    estimate(kernels, plan, best % 2);
 }
 
-/* The size of equal blocks of at most about `most`, in multiples of two vectors. */
-static int64_t even_depth(int64_t depth, int64_t most) {
-    return depth <= most ? depth : round_up(divide_up(depth, divide_up(depth, most)), 2 * LANES);
+/* The size of `blocks` equal blocks, in multiples of two vectors so that no pair is parted. */
+static int64_t depth_of_blocks(int64_t depth, int64_t blocks) {
+    return blocks <= 1 ? depth : round_up(divide_up(depth, blocks), 2 * LANES);
+}
+
+/* The fewest columns that a task should have: B is read in runs of its columns unless `along`. */
+static int64_t least_columns(const Plan *plan) {
+    if (plan->method == METHOD_DOTS)
+        return LANES;
+    if (plan->method == METHOD_AXPYS)
+        return 1024;
+    return plan->b.along || plan->rows > BLOCK_ROWS ? 64 : 256;
 }
 
 /* Splits the inner axis where the result alone has too few blocks that are worth a task. */
 static void split_depth(Plan *plan) {
-    plan->parts = 1;
-    plan->part_depth = plan->depth;
     int64_t wanted = tasks_worth_sums(plan->cost);
-    if (wanted == 1)
-        return;
-    static const int16_t least_columns[] = {
-        [METHOD_TILES] = 64, [METHOD_DOTS] = 16, [METHOD_AXPYS] = 1024};
-    int64_t blocks = plan->batches * divide_up(plan->rows, 4 * TILE_ROWS) *
-                     divide_up(plan->columns, least_columns[plan->method]);
-    int64_t least_depth = plan->method == METHOD_AXPYS ? 32 : 256;
     int64_t parts = 1;
-    while (parts * blocks < wanted && 2 * parts * least_depth <= plan->depth)
-        parts *= 2;
+    if (wanted > 1) {
+        int64_t blocks = plan->batches * divide_up(plan->rows, LANES > 12 ? LANES : 12) *
+                         divide_up(plan->columns, least_columns(plan));
+        int64_t least_depth = plan->rows <= FEW_ROWS && !plan->b.along ? 32 : 256;
+        while (parts * blocks < wanted && 2 * parts * least_depth <= plan->depth)
+            parts *= 2;
+    }
     parts = TUNE(PARTS, parts);
-    if (parts == 1)
-        return;
-    plan->part_depth = divide_up(divide_up(plan->depth, parts), 2 * LANES) * 2 * LANES;
-    plan->parts = divide_up(plan->depth, plan->part_depth);
+    plan->part_depth = depth_of_blocks(plan->depth, parts);
+    plan->parts = parts > 1 ? divide_up(plan->depth, plan->part_depth) : 1;
 }
 
-/* Deep blocks of B are narrow, so A passes more often: that is cheap only if A is near and in
- * place. */
+/* How deep a block of B is, in steps of 32-bit words. The deeper, the narrower. */
 static int64_t tile_steps(const Kernels *kernels, const Plan *plan) {
-    int64_t steps = B_BLOCK_BYTES / 256 / greater(lesser(plan->columns / 64, 4), 1);
-    if (!plan->pack_a && plan->a.along)
-        steps *= plan->rows * plan->depth <= (8 << 20) / kernels->element_bytes ? 4 : 2;
-    return lesser(steps, 1024) / 64 * 256 / kernels->word_bytes;
+    /* With few rows the time goes into fetching B, which long runs do best. */
+    if (!plan->b.along && plan->rows <= BLOCK_ROWS && !plan->b.staged &&
+        !spans_at_most(&plan->b, plan->depth, 2 * B_BLOCK_BYTES) && plan->columns > 256)
+        return plan->pack_b ? 64 : 32;
+    if (!plan->a.along && !plan->pack_a)
+        return 128;
+
+    /* A passes once for each block of columns, which is cheap only if it is near and in place. */
+    int64_t steps = B_BLOCK_BYTES / 4 / lesser(round_up(plan->columns, 64), 256);
+    if (!plan->pack_a && (plan->b.along || plan->rows > BLOCK_ROWS))
+        steps *= plan->rows * plan->depth <= A_CACHED_BYTES / kernels->element_bytes ? 4 : 2;
+    return lesser(steps, plan->a.along ? 1024 : 256) / 64 * 64;
 }
 
 static void choose_blocks(const Kernels *kernels, Plan *plan) {
-    int64_t steps;
+    int64_t steps = 256;
     if (plan->method == METHOD_TILES)
-        steps = TUNE(KC, tile_steps(kernels, plan));
+        steps = TUNE(KC, tile_steps(kernels, plan)) * 4 / kernels->word_bytes;
     else if (plan->method == METHOD_DOTS)
         steps = plan->b.staged ? 512 : 2048;
-    else
-        steps = 256;
-    plan->depth_block = even_depth(plan->part_depth, steps * kernels->word_elements);
+    int64_t most = greater(steps * kernels->word_elements, 2 * LANES);
+    plan->depth_block = depth_of_blocks(plan->part_depth, divide_up(plan->part_depth, most));
 
-    int64_t rows = 48;
+    int64_t rows = BLOCK_ROWS;
     int64_t columns = plan->method == METHOD_DOTS ? 256 : 2048;
     plan->keep_b = false;
     if (plan->method == METHOD_TILES) {
@@ -177,13 +227,14 @@ static void choose_blocks(const Kernels *kernels, Plan *plan) {
         columns = B_BLOCK_BYTES / (block_steps * kernels->word_bytes) / STAGED_LINES * STAGED_LINES;
         int64_t kept = lesser(columns, plan->columns) * steps_in(kernels, plan->part_depth);
         plan->keep_b = plan->pack_b && kept <= B_KEPT_BYTES / kernels->word_bytes;
-        rows = plan->pack_b && !plan->keep_b ? 288 : TUNE(MC, 96);
+        if (plan->pack_b && !plan->keep_b)
+            rows *= 3;
     }
     plan->most_rows = lesser(rows, plan->rows);
     plan->most_columns = lesser(columns, plan->columns);
 }
 
-static Source operand_source(const Kernels *kernels, const RoutineCall *call, int operand) {
+OUT_OF_LINE Source operand_source(const Kernels *kernels, const RoutineCall *call, int operand) {
     const KilnView *view = &call->operands[operand];
     int line_axis = view->rank - 2 + operand;
     int depth_axis = view->rank - 1 - operand;
@@ -197,12 +248,44 @@ static Source operand_source(const Kernels *kernels, const RoutineCall *call, in
     return source;
 }
 
+/* Finds how many matrices lie evenly in all three tensors, counting from the innermost axis. */
+static void find_run(const KilnView *views, Plan *plan) {
+    plan->run = 1;
+    for (int axis = views->rank - 3; axis >= 0; axis--) {
+        for (int i = 0; i < 3 && views->sizes[axis] > 1; i++) {
+            if (plan->run == 1)
+                plan->next[i] = views[i].strides[axis];
+            else if (views[i].strides[axis] != plan->run * plan->next[i])
+                return;
+        }
+        plan->run *= views->sizes[axis];
+    }
+}
+
+/* Gives each matrix a lane, if that is cheaper than the method chosen so far. */
+static void consider_lanes(const Kernels *kernels, const RoutineCall *call, Plan *plan,
+                           double elements) {
+    plan->next[0] = plan->next[1] = plan->next[2] = 0;
+    if (plan->batches < LANES || call->epilogue || call->prologues[0] || call->prologues[1] ||
+        !plan->depth || greater(plan->rows, plan->columns) * plan->depth > TINY_ELEMENTS)
+        return;
+    find_run(call->operands, plan);
+    int64_t sums = plan->rows * plan->columns;
+    int64_t groups = plan->batches / plan->run * (plan->run / LANES + plan->run % LANES);
+    double cost = (double)groups * (elements * LANES * 3 + (double)(sums * LOOP_COST) +
+                                    (double)(sums * plan->depth * 2 * kernels->multiply_cost));
+    if (cost >= plan->cost)
+        return;
+    if (plan->swapped)
+        swap_operands(plan);
+    plan->method = METHOD_LANES;
+    plan->cost = cost;
+}
+
 bool plan_product(const Kernels *kernels, const RoutineCall *call, Plan *plan) {
     const KilnView *a = &call->operands[0];
     int rank = a->rank;
-    plan->batches = 1;
-    for (int axis = 0; axis < rank - 2; axis++)
-        plan->batches *= a->sizes[axis];
+    plan->batches = batch_count(a, rank - 2);
     plan->rows = a->sizes[rank - 2];
     plan->depth = a->sizes[rank - 1];
     plan->columns = call->operands[1].sizes[rank - 1];
@@ -214,6 +297,7 @@ bool plan_product(const Kernels *kernels, const RoutineCall *call, Plan *plan) {
     choose_method(kernels, plan);
     double elements = (double)plan->depth * (double)(plan->rows + plan->columns) +
                       (double)plan->rows * (double)plan->columns;
+    consider_lanes(kernels, call, plan, elements);
     plan->cost += memory_cost(elements * (double)plan->batches * kernels->element_bytes);
     split_depth(plan);
     choose_blocks(kernels, plan);
@@ -228,9 +312,32 @@ static int64_t grid_columns(const Plan *plan, const Partition *partition, int64_
         double less_b = plan->b_cost * (double)workers / (double)(2 * columns);
         if (more_a >= less_b && partition->rows.units * columns >= 2 * workers)
             break;
+        if (partition->columns.units < 2 * columns)
+            break;
         columns *= 2;
     }
     return lesser(columns, workers);
+}
+
+/* Cuts each matrix for the workers that share it, into `tasks` if that is cheap or if it `must`. */
+static void cut_matrix(const Plan *plan, Partition *partition, int64_t sharers, int64_t tasks,
+                       bool must) {
+    Cut *rows = &partition->rows;
+    Cut *columns = &partition->columns;
+    int64_t grid = grid_columns(plan, partition, sharers);
+    cut_finer(columns, 1, grid);
+
+    /* More blocks of rows are free while B stays packed; of columns, while A is small. */
+    if (!plan->keep_b || (rows->blocks == 1 && plan->a_cost < plan->b_cost)) {
+        int64_t most = plan->pack_a ? 1 : divide_up(plan->columns, least_columns(plan));
+        if (plan->b_cost > plan->a_cost || plan->pack_b)
+            cut_finer(columns, lesser(divide_up(tasks, rows->blocks), most), grid);
+    }
+    int64_t row_sharers = columns->blocks % sharers ? divide_up(sharers, grid) : 1;
+    if (must || rows->blocks > 1 || columns->blocks < sharers)
+        cut_finer(rows, divide_up(tasks, columns->blocks), row_sharers);
+    if (must || rows->blocks * columns->blocks < sharers)
+        cut_finer(columns, divide_up(tasks, rows->blocks), 1);
 }
 
 Partition partition_product(const Kernels *kernels, const Plan *plan, int32_t workers) {
@@ -239,26 +346,17 @@ Partition partition_product(const Kernels *kernels, const Plan *plan, int32_t wo
     int64_t column_unit = plan->method == METHOD_DOTS ? LANES : tile_columns(kernels);
     Partition partition = {.batches = {plan->batches, 1, plan->batches, 1},
                            .columns = cut_axis(plan->columns, column_unit, plan->most_columns),
-                           .rows = cut_axis(plan->rows, row_unit, plan->most_rows)};
-    double cost = plan->cost;
-    workers = partition.workers = workers_worth(cost, workers);
-    if (workers == 1)
-        return partition;
-
-    int64_t tasks = tasks_worth(cost, workers);
-    cut_finer(&partition.batches, tasks, 1);
-    int64_t matrices = partition.batches.blocks * plan->parts;
-    int64_t sharers = divide_up(workers, matrices);
-    tasks = divide_up(tasks, matrices);
-
-    /* Cutting rows finer is free while B stays packed; cutting columns, while A is not packed. */
-    bool rows_are_free = plan->method == METHOD_TILES && (plan->keep_b || !plan->pack_b);
-    int64_t columns = grid_columns(plan, &partition, sharers);
-    cut_finer(&partition.columns, 1, columns);
-    if (!rows_are_free)
-        cut_finer(&partition.columns, divide_up(tasks, partition.rows.blocks), columns);
-    int64_t odd_sharers = partition.columns.blocks % sharers ? divide_up(sharers, columns) : 1;
-    cut_finer(&partition.rows, divide_up(tasks, partition.columns.blocks), odd_sharers);
-    cut_finer(&partition.columns, divide_up(tasks, partition.rows.blocks), 1);
+                           .rows = cut_axis(plan->rows, row_unit, plan->most_rows),
+                           .workers = workers_worth(plan->cost, workers)};
+    if (plan->method == METHOD_LANES) {
+        partition.batches = cut_axis(plan->batches, LANES, plan->batches);
+        cut_finer(&partition.batches, tasks_worth(plan->cost, partition.workers), 1);
+    } else if (partition.workers > 1) {
+        int64_t tasks = tasks_worth(plan->cost, partition.workers);
+        cut_finer(&partition.batches, tasks, 1);
+        int64_t matrices = partition.batches.blocks * plan->parts;
+        cut_matrix(plan, &partition, divide_up(partition.workers, matrices),
+                   divide_up(tasks, matrices), tasks >= MANY_TASKS);
+    }
     return partition;
 }

@@ -8,7 +8,8 @@
 typedef enum {
     METHOD_TILES,
     METHOD_DOTS,
-    METHOD_AXPYS
+    METHOD_AXPYS,
+    METHOD_LANES
 } Method;
 
 /* Never depends on the number of workers, because it fixes the order of sums. */
@@ -18,6 +19,7 @@ typedef struct {
     Source a, b;  /* Of the first matrix. */
     int64_t batches, rows, columns, depth;
     bool pack_a, pack_b;
+    int64_t run, next[3];  /* For lanes: this many matrices in a row lie evenly, `next` apart. */
     double cost;           /* Of all the matrices. */
     double a_cost, b_cost; /* Of one pass over one matrix of each operand. */
 

@@ -2,6 +2,8 @@
  *
  * A block of B stays packed in the second-level cache while rows of A stream past it. The tiles
  * broadcast A from wherever it lies, so A is packed only to convert or to transpose it. */
+#include "core/runtime/product/glue.h"
+
 #include "core/runtime/product/product.h"
 
 #include "core/runtime/product/plan.h"
@@ -289,6 +291,26 @@ static void multiply_task(void *closure, int64_t task, int32_t worker) {
     visit_task(job, task, worker, job->plan.parts, multiply_share);
 }
 
+static void lanes_task(void *closure, int64_t task, int32_t worker) {
+    (void)worker;
+    const Job *job = closure;
+    const Plan *plan = &job->plan;
+    for (Range left = block_of(&job->partition.batches, task); left.count > 0;) {
+        Share share;
+        select_matrix(job, &share, left.first);
+        TinyProducts products = {share.a.elements,
+                                 share.b.elements,
+                                 {share.result, result_row_bytes(job), 0},
+                                 {plan->next[0], plan->next[1], plan->next[2]},
+                                 plan->rows,
+                                 plan->columns,
+                                 plan->depth,
+                                 lesser(left.count, plan->run - left.first % plan->run)};
+        job->kernels->lanes(&products);
+        left = (Range){left.first + products.count, left.count - products.count};
+    }
+}
+
 static void add_task(void *closure, int64_t task, int32_t worker) {
     visit_task(closure, task, worker, 1, add_share);
 }
@@ -302,7 +324,13 @@ void product_run(const Kernels *kernels, const RoutineCall *call) {
     job.layout = lay_out(kernels, &job.plan);
     job.partition = partition_product(kernels, &job.plan, call->host->workers);
 
+    job.plan.keep_b &= job.partition.rows.blocks > 1 || job.plan.batches > 1;
+
     const KilnHost *host = host_for(call, job.partition.workers);
+    if (job.plan.method == METHOD_LANES) {
+        run_tasks(host, job.partition.batches.blocks, lanes_task, &job);
+        return;
+    }
     for (int32_t worker = 0; worker < host->workers && job.plan.keep_b; worker++)
         ((KeptBlock *)worker_scratch(&job, worker))->column = -1;
     const Partition *cuts = &job.partition;

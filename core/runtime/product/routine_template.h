@@ -6,22 +6,24 @@
 #include "core/runtime/product/move_template.h"
 #include "core/runtime/product/product.h"
 #include "core/runtime/product/thin_template.h"
+#include "core/runtime/product/tiny_template.h"
 
 #define MULTIPLY_COST_f32 1
 #define MULTIPLY_COST_f64 2
 #define MULTIPLY_COST_i32 2
 #define MULTIPLY_COST_i64 12
 
-#define KERNELS JOIN(kernels_, NAME)
+#define KERNELS OF_TYPE(kernels, NAME)
 
 const Kernels KERNELS = {
     .element_bytes = ELEMENT_BYTES,
     .word_bytes = SUM_BYTES,
     .word_elements = WORD_ELEMENTS,
-    .multiply_cost = JOIN(MULTIPLY_COST_, SUM),
+    .multiply_cost = OF_TYPE(MULTIPLY_COST, SUM),
     .tiles = TILES,
     .dots = dots,
     .axpys = axpys,
+    .lanes = lanes,
     .row_dots = row_dots,
     .copy = {copy_across, copy_along},
     .transpose = {transpose_across, transpose_along},
@@ -38,6 +40,6 @@ static void run(const RoutineCall *call) {
     product_run(&KERNELS, call);
 }
 
-const Routine JOIN(JOIN(product_, NAME), _routine) = {scratch_bytes, run};
+const Routine OF_TYPE(OF_TYPE(product, NAME), routine) = {scratch_bytes, run};
 
 #endif

@@ -6,27 +6,40 @@
 #include "core/runtime/product/kernels.h"
 #include "core/runtime/vector.h"
 
-#define JOIN_EXPANDED(a, b) a##b
-#define JOIN(a, b) JOIN_EXPANDED(a, b)
+#define VECTOR_TYPE(T) PASTE(v, T)
 #define FOR_UNROLLED _Pragma("GCC unroll 16") for
 
 #define SUM_BYTES_f32 4
 #define SUM_BYTES_i32 4
 #define SUM_BYTES_f64 8
 #define SUM_BYTES_i64 8
-#define SUM_BYTES JOIN(SUM_BYTES_, SUM)
+#define SUM_BYTES OF_TYPE(SUM_BYTES, SUM)
 #define VECTOR_BYTES (LANES * SUM_BYTES)
 
-typedef JOIN(v, SUM) Vector;
-typedef JOIN(element_, SUM) Sum;
+typedef VECTOR_TYPE(SUM) Vector;
+typedef OF_TYPE(element, SUM) Sum;
 typedef Sum UnalignedSum UNALIGNED;
 
-#define splat(x) JOIN(splat_, SUM)(x)
-#define load_sums(p, n) JOIN(load_, SUM)(p, n)
-#define store_sums(p, v, n) JOIN(store_, SUM)(p, v, n)
-#define add(a, b) JOIN(add_, SUM)(a, b)
-#define reduce_add(v) JOIN(reduce_add_, SUM)(v)
+#define splat(x) OF_TYPE(splat, SUM)(x)
+#define load_sums(p, n) OF_TYPE(load, SUM)(p, n)
+#define store_sums(p, v, n) OF_TYPE(store, SUM)(p, v, n)
+#define add(a, b) OF_TYPE(add, SUM)(a, b)
+#define reduce_add(v) OF_TYPE(reduce_add, SUM)(v)
 #define broadcast_word(p) splat(*(const UnalignedSum *)(p))
+
+/* Stops gcc from loading a vector again for each multiply-add that uses it. */
+#if defined(__AVX2__) && SUM_BYTES == 4 && (LANES == 8 || defined(__AVX512F__))
+#define KEEP_IN_REGISTER(v) __asm__("" : "+v"(v))
+#else
+#define KEEP_IN_REGISTER(v) (void)(v)
+#endif
+
+/* Rows end alike, so branches on the count are predicted; AVX2's masked store is slow on AMD. */
+#if LANES == 8 && SUM_BYTES == 4
+#define store_some_sums(p, v, n) store_known_part((uint8_t *)(p), (vu32)(v), n)
+#else
+#define store_some_sums(p, v, n) store_sums(p, v, n)
+#endif
 
 #define fma_i32(a, b, c) add_i32(mul_i32(a, b), c)
 #define fma_i64(a, b, c) add_i64(mul_i64(a, b), c)
@@ -34,7 +47,7 @@ typedef Sum UnalignedSum UNALIGNED;
 #ifdef PAIRS
 #define multiply_add(a, b, sums) dot_pairs(a, b, sums)
 #else
-#define multiply_add(a, b, sums) JOIN(fma_, SUM)(a, b, sums)
+#define multiply_add(a, b, sums) OF_TYPE(fma, SUM)(a, b, sums)
 #endif
 
 #if defined(PAIRS) && defined(__AVX512BF16__)

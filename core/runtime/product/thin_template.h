@@ -46,6 +46,8 @@ INLINE void dot_tile(const ThinProduct *product, const char *a, const char *cons
             words[i] = load_sums(a + i * a_line + v * VECTOR_BYTES, LANES);
         FOR_UNROLLED (int j = 0; j < DOT_COLUMNS; j++) {
             Vector column = load_along(b[j] + v * VECTOR_DEPTH * ELEMENT_BYTES);
+            if (rows > 1)
+                KEEP_IN_REGISTER(column);
             FOR_UNROLLED (int i = 0; i < rows; i++)
                 sums[i][j] = multiply_add(words[i], column, sums[i][j]);
         }

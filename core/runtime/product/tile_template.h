@@ -89,7 +89,9 @@ OUT_OF_LINE void ragged_tile(const TileProduct *product, const char *a, const ch
             store_sums(to, product->accumulate ? add(sums[i][j], load_sums(to, LANES)) : sums[i][j],
                        LANES);
         Vector last = sums[i][full];
-        store_sums(to, product->accumulate ? add(last, load_sums(to, rest)) : last, rest);
+        if (product->accumulate)
+            last = add(last, load_sums(to, rest));
+        store_some_sums(to, last, rest);
     }
 }
 
@@ -100,8 +102,9 @@ void TILES(const TileProduct *product) {
     const char *last_panel = product->b.data + panels * product->b.panel;
     char *c = product->c;
     for (int64_t left = product->rows; left > 0;) {
-        /* The last tiles share their rows, since fewer than four would leave the core waiting. */
-        int64_t rows = left <= TILE_ROWS ? left : left <= 8 ? 4 : left <= 10 || left == 13 ? 5 : 6;
+        /* The last tiles share their rows, since a short one would leave the core waiting. */
+        int64_t tiles = divide_up(left, TILE_ROWS);
+        int64_t rows = tiles == 1 ? left : left > 5 * tiles ? 6 : left > 4 * tiles ? 5 : 4;
         if (panels)
             tile_rows[TILE_VECTORS - 1][rows - 1](product, a, product->b.data, c, panels);
         if (rest % LANES)

@@ -4,7 +4,7 @@
 
 #include "core/runtime/product/sums.h"
 
-#define ELEMENT_BYTES ((int64_t)sizeof(JOIN(element_, DTYPE)))
+#define ELEMENT_BYTES ((int64_t)sizeof(OF_TYPE(element, DTYPE)))
 
 /* Each load_ takes a full vector, and each load_some_ the first `count` elements and then zeros.
  * Across the inner axis, `next` is the distance to the other half of a pair. */
@@ -28,9 +28,9 @@ OUT_OF_LINE Vector load_some_across(const char *p, int64_t next, int count, bool
 }
 #else
 #define WORD_ELEMENTS 1
-#define load_along(p) JOIN(load_, DTYPE)(p, LANES)
+#define load_along(p) OF_TYPE(load, DTYPE)(p, LANES)
 #define load_across(p, next) ((void)(next), load_along(p))
-#define load_some_along(p, count) JOIN(load_, DTYPE)(p, count)
+#define load_some_along(p, count) OF_TYPE(load, DTYPE)(p, count)
 #define load_some_across(p, next, count, paired) ((void)(paired), load_some_along(p, count))
 #endif
 

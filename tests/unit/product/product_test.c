@@ -213,6 +213,19 @@ static void try_random_shapes(KilnDType dtype, int trials) {
 EACH_FLOAT(TEST_FLOAT)
 EACH_INTEGER(TEST_INTEGER)
 
+Test(product, many_tiny_matrices) {
+    seed_random(2);
+    for (int trial = 0; trial < 10 * TRIALS; trial++) {
+        KilnDType dtype = (KilnDType)random_below(KILN_DTYPE_COUNT);
+        Shape shape = {{1 + random_below(3), random_size(trial % 10 ? 100 : 1000)},
+                       random_size(5),
+                       random_size(12),
+                       random_size(5)};
+        if (routines[dtype])
+            try_product(dtype, shape);
+    }
+}
+
 /* Several blocks on each axis, split inner axes, and B too deep to keep. */
 Test(product, large_shapes) {
     static const Shape shapes[] = {{{1, 1}, 110, 801, 290}, {{1, 1}, 30, 9001, 70},

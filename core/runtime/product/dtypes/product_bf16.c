@@ -6,11 +6,8 @@
 #define DTYPE bf16
 #define SUM f32
 
-#ifdef __AVX512BF16__
+#if defined(__AVX512BF16__) || defined(PAIRS_EMULATED)
 #define PAIRS
-#endif
-
-#ifdef PAIRS
 #define TILES tiles_bf16
 #include "core/runtime/product/tile_template.h"
 #else

@@ -1,0 +1,7 @@
+find_package(Threads REQUIRED)
+
+add_executable(machine_limits machine_limits.c)
+target_compile_options(machine_limits PRIVATE -O2)
+target_link_libraries(machine_limits PRIVATE kiln_proto Threads::Threads)
+set_target_properties(machine_limits PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                                                ${PROJECT_BINARY_DIR}/tests/bin)
