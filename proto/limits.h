@@ -43,4 +43,32 @@
 /* Memory for decoding or lowering one graph. */
 #define LIMIT_ARENA_BYTES ((size_t)2 << 30)
 
+/* One request. A graph of LIMIT_NODES nodes, with names, takes about a third of this. */
+#define LIMIT_REQUEST_BYTES ((size_t)32 << 20)
+
+/* Msgpack items in a request, beside its graph: it is unpacked on the daemon's loop. */
+#define LIMIT_REQUEST_ITEMS 256
+
+/* One reply. `explain` returns the generated C and several other forms of the graph. */
+#define LIMIT_REPLY_BYTES ((size_t)256 << 20)
+
+/* Entries in a listing of the cache, and the msgpack items that they take. */
+#define LIMIT_LISTED_ENTRIES 10000
+#define LIMIT_REPLY_ITEMS (16 * LIMIT_LISTED_ENTRIES)
+
+/* Unanswered requests on one connection. Past this, the daemon waits before it reads more. */
+#define LIMIT_PIPELINED 1024
+
+/* Unread replies on one connection: the daemon stops reading at the first, and hangs up at the
+ * second, which only replies that were already under way can reach. */
+#define LIMIT_UNREAD_PAUSE_BYTES ((size_t)4 << 20)
+#define LIMIT_UNREAD_BYTES ((size_t)512 << 20)
+
+/* Requests held in the daemon's memory, half-sent or waiting. One peer may have half. */
+#define LIMIT_HELD_BYTES ((size_t)1 << 30)
+
+/* Graphs being compiled or queued: in all, and for one connection. One peer may have half. */
+#define LIMIT_JOBS 1024
+#define LIMIT_JOBS_PER_CONNECTION 128
+
 #endif

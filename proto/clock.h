@@ -1,0 +1,14 @@
+/* Time for deadlines. */
+#ifndef KILN_PROTO_CLOCK_H
+#define KILN_PROTO_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+static inline int64_t clock_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+#endif
