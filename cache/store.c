@@ -1,0 +1,347 @@
+/* The store's queries. Each operation runs between `begin` and `end`: the first failure makes the
+ * statements after it do nothing, and `end` deals with it. */
+#include "cache/store.h"
+
+#include "cache/store_file.h"
+#include "proto/clock.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum {
+    REOPEN_AFTER_MS = 1000,
+    CHECKED_AT_ONCE = 16,
+    MICROSECONDS = 1000000
+};
+
+struct Store {
+    StoreOptions options;
+    StoreFile file;
+    StoreCounts counts;
+    int failure;      /* SQLite's first in this operation. */
+    int last_failure; /* The last that was warned of, since a write went well. */
+    int64_t last_use; /* Microseconds since 1970; no two uses share one. */
+    int64_t reopen_at;
+};
+
+static void note(Store *store, int result) {
+    if (!store->failure && result != SQLITE_ROW && result != SQLITE_DONE)
+        store->failure = result;
+}
+
+/* Null after a failure, which SQLite's bind, column and finalize functions all accept. */
+static sqlite3_stmt *prepare(Store *store, const char *sql) {
+    sqlite3_stmt *statement = NULL;
+    if (!store->failure)
+        note(store, sqlite3_prepare_v2(store->file.database, sql, -1, &statement, NULL));
+    return statement;
+}
+
+static bool next_row(Store *store, sqlite3_stmt *statement) {
+    if (store->failure)
+        return false;
+    int result = sqlite3_step(statement);
+    note(store, result);
+    return result == SQLITE_ROW;
+}
+
+/* Runs and frees a statement. Returns its first value, or zero. */
+static int64_t finish(Store *store, sqlite3_stmt *statement) {
+    int64_t value = next_row(store, statement) ? sqlite3_column_int64(statement, 0) : 0;
+    sqlite3_finalize(statement);
+    return value;
+}
+
+static int64_t execute(Store *store, const char *sql) {
+    return finish(store, prepare(store, sql));
+}
+
+static void bind_digest(sqlite3_stmt *statement, int index, const Digest *digest) {
+    sqlite3_bind_blob(statement, index, digest->bytes, DIGEST_BYTES, SQLITE_STATIC);
+}
+
+static Digest column_digest(sqlite3_stmt *statement, int column) {
+    const Digest *digest = sqlite3_column_blob(statement, column);
+    return sqlite3_column_bytes(statement, column) == DIGEST_BYTES ? *digest : (Digest){0};
+}
+
+static const char *column_text(sqlite3_stmt *statement, int column) {
+    const unsigned char *text = sqlite3_column_text(statement, column);
+    return text ? (const char *)text : "";
+}
+
+static int64_t next_use(Store *store) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t microseconds = (int64_t)now.tv_sec * MICROSECONDS + now.tv_nsec / 1000;
+    store->last_use = MAX(store->last_use + 1, microseconds);
+    return store->last_use;
+}
+
+static uint64_t bytes_in_use(Store *store) {
+    int64_t pages = execute(store, "PRAGMA page_count") - execute(store, "PRAGMA freelist_count");
+    return pages * execute(store, "PRAGMA page_size");
+}
+
+/* Space goes back to the file system only when the log is written into the file. */
+static void shrink_file(Store *store) {
+    execute(store, "PRAGMA wal_checkpoint(TRUNCATE)");
+}
+
+/* Leaves an eighth of the cap free, for the log and so that the next put need not evict. */
+static void evict(Store *store) {
+    uint64_t capacity = store->options.capacity;
+    if (bytes_in_use(store) > capacity - capacity / 16) {
+        uint64_t evicted = 0;
+        execute(store, "BEGIN");
+        while (bytes_in_use(store) > capacity - capacity / 8) {
+            execute(store, "DELETE FROM kiln_entries"
+                           " WHERE id = (SELECT id FROM kiln_entries ORDER BY used LIMIT 1)");
+            if (store->failure || !sqlite3_changes(store->file.database))
+                break;
+            evicted++;
+        }
+        execute(store, "COMMIT");
+        if (!store->failure) {
+            store->counts.evictions += evicted;
+            store->counts.entries -= MIN(evicted, store->counts.entries);
+        }
+        shrink_file(store);
+    }
+}
+
+/* Returns whether the operation succeeded. */
+static bool end(Store *store) {
+    uint64_t bytes = bytes_in_use(store);
+    int failure = store->failure;
+    store->failure = SQLITE_OK;
+    if (!failure) {
+        store->counts.bytes = bytes;
+        return true;
+    }
+    if (store_file_is_damaged(failure)) {
+        store_file_set_aside(&store->file, &store->options, sqlite3_errstr(failure));
+        store->counts.damaged++;
+        store->counts.entries = store->counts.bytes = 0;
+        return false;
+    }
+    sqlite3_exec(store->file.database, "ROLLBACK", NULL, NULL, NULL);
+    store->counts.errors++;
+    if (failure != store->last_failure)
+        store->options.warn("the cache %s failed, and compiles go on without it: %s",
+                            store->options.path, sqlite3_errstr(failure));
+    store->last_failure = failure;
+    return false;
+}
+
+static KilnStatus open_file(Store *store, KilnError *error) {
+    KilnStatus status = store_file_open(&store->file, &store->options, error);
+    if (status) {
+        store->reopen_at = clock_ms() + REOPEN_AFTER_MS;
+        return status;
+    }
+    store->counts.entries = execute(store, "SELECT count(*) FROM kiln_entries");
+    evict(store); /* The cap may be lower than it was. */
+    end(store);
+    return KILN_OK;
+}
+
+static bool begin(Store *store) {
+    KilnError error;
+    if (!store->file.database && clock_ms() >= store->reopen_at)
+        open_file(store, &error);
+    return store->file.database;
+}
+
+KilnStatus store_open(const StoreOptions *options, Store **store, KilnError *error) {
+    *store = allocate(sizeof **store);
+    **store = (Store){.options = *options, .file.lock = -1};
+    KilnStatus status = open_file(*store, error);
+    (*store)->options.lock_wait_ms = 0;
+    if (status == KILN_ERROR_SYSTEM) {
+        options->warn("%s; compiles go on without it", error->message);
+        return KILN_OK;
+    }
+    if (status) {
+        store_close(*store);
+        *store = NULL;
+    }
+    return status;
+}
+
+void store_close(Store *store) {
+    if (store)
+        store_file_close(&store->file);
+    free(store);
+}
+
+/* Covers the key too, or a damaged index could lead to another entry's sound bytes. */
+static Digest seal_of(const Digest *key, const Blob *blob) {
+    return digest_extend(key, blob->digest.bytes, DIGEST_BYTES);
+}
+
+/* Reads a row whose first columns are the bytes and the seal. Null if they disagree. */
+static Blob *unseal(sqlite3_stmt *row, const Digest *key) {
+    const void *bytes = sqlite3_column_blob(row, 0);
+    Blob *blob = blob_copy(bytes, bytes ? sqlite3_column_bytes(row, 0) : 0);
+    Digest expected = seal_of(key, blob);
+    Digest found = column_digest(row, 1);
+    if (digest_matches(&expected, found.bytes, DIGEST_BYTES))
+        return blob;
+    blob_release(blob);
+    return NULL;
+}
+
+static void remove_damaged(Store *store, int64_t id, const Digest *key) {
+    store->options.warn("the cache entry %.12s is damaged, and is removed", digest_hex(key).text);
+    sqlite3_stmt *removal = prepare(store, "DELETE FROM kiln_entries WHERE id = ?");
+    sqlite3_bind_int64(removal, 1, id);
+    finish(store, removal);
+    store->counts.damaged++;
+    store->counts.entries -= store->counts.entries > 0;
+}
+
+#define SELECT_SEALED                                                                              \
+    "SELECT bytes, seal, id, key FROM kiln_entries LEFT JOIN kiln_objects USING(id)"
+
+Blob *store_get(Store *store, const Digest *key) {
+    if (!begin(store))
+        return NULL;
+    sqlite3_stmt *query = prepare(store, SELECT_SEALED " WHERE key = ?");
+    bind_digest(query, 1, key);
+    bool is_found = next_row(store, query);
+    Blob *blob = is_found ? unseal(query, key) : NULL;
+    int64_t id = is_found ? sqlite3_column_int64(query, 2) : 0;
+    sqlite3_finalize(query);
+    if (is_found && !blob)
+        remove_damaged(store, id, key);
+    end(store);
+    return blob;
+}
+
+static bool insert(Store *store, const Digest *key, const char *kind, const char *target,
+                   const Blob *blob) {
+    execute(store, "BEGIN");
+    sqlite3_stmt *entry = prepare(store, "INSERT OR IGNORE INTO kiln_entries"
+                                         " VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?5)");
+    bind_digest(entry, 1, key);
+    sqlite3_bind_text(entry, 2, kind, -1, SQLITE_STATIC);
+    sqlite3_bind_text(entry, 3, target, -1, SQLITE_STATIC);
+    sqlite3_bind_int64(entry, 4, (int64_t)blob->size);
+    sqlite3_bind_int64(entry, 5, next_use(store));
+    finish(store, entry);
+
+    bool is_new = sqlite3_changes(store->file.database);
+    if (is_new) {
+        Digest seal = seal_of(key, blob);
+        sqlite3_stmt *object =
+            prepare(store, "INSERT INTO kiln_objects VALUES (last_insert_rowid(), ?, ?)");
+        bind_digest(object, 1, &seal);
+        sqlite3_bind_blob64(object, 2, blob->bytes, blob->size, SQLITE_STATIC);
+        finish(store, object);
+    }
+    execute(store, "COMMIT");
+    store->counts.entries += is_new && !store->failure;
+    evict(store);
+    return end(store);
+}
+
+void store_put(Store *store, const Digest *key, const char *kind, const char *target,
+               const Blob *blob) {
+    /* An entry that would push out most of the others is not worth keeping. */
+    if (blob->size > store->options.capacity / 2 || !begin(store))
+        return;
+    bool is_stored = insert(store, key, kind, target, blob);
+    if (!is_stored && !store->file.database && begin(store)) /* The file was just set aside. */
+        is_stored = insert(store, key, kind, target, blob);
+    if (is_stored)
+        store->last_failure = SQLITE_OK;
+}
+
+void store_touch(Store *store, const Digest *keys, size_t count) {
+    if (!count || !begin(store))
+        return;
+    execute(store, "BEGIN");
+    sqlite3_stmt *update = prepare(store, "UPDATE kiln_entries SET used = ? WHERE key = ?");
+    for (size_t i = 0; i < count; i++) {
+        sqlite3_bind_int64(update, 1, next_use(store));
+        bind_digest(update, 2, &keys[i]);
+        next_row(store, update);
+        sqlite3_reset(update);
+    }
+    sqlite3_finalize(update);
+    execute(store, "COMMIT");
+    end(store);
+}
+
+void store_list(Store *store, int limit, void (*visit)(const StoreEntry *entry, void *context),
+                void *context) {
+    if (!begin(store))
+        return;
+    sqlite3_stmt *query = prepare(store, "SELECT key, kind, target, size, created, used"
+                                         " FROM kiln_entries ORDER BY used DESC LIMIT ?");
+    sqlite3_bind_int(query, 1, limit);
+    while (next_row(store, query)) {
+        StoreEntry entry = {.key = column_digest(query, 0),
+                            .kind = column_text(query, 1),
+                            .target = column_text(query, 2),
+                            .size = sqlite3_column_int64(query, 3),
+                            .created = sqlite3_column_int64(query, 4) / MICROSECONDS,
+                            .used = sqlite3_column_int64(query, 5) / MICROSECONDS};
+        visit(&entry, context);
+    }
+    sqlite3_finalize(query);
+    end(store);
+}
+
+/* Returns false if there is no further entry. */
+static bool check_next(Store *store, StoreCheck *check) {
+    sqlite3_stmt *query = prepare(store, SELECT_SEALED " WHERE id > ? ORDER BY id LIMIT 1");
+    sqlite3_bind_int64(query, 1, check->position);
+    if (!next_row(store, query)) {
+        sqlite3_finalize(query);
+        return false;
+    }
+    int64_t id = sqlite3_column_int64(query, 2);
+    Digest key = column_digest(query, 3);
+    Blob *blob = unseal(query, &key);
+    sqlite3_finalize(query);
+    if (id <= check->position)
+        note(store, SQLITE_CORRUPT);
+    check->position = id;
+    check->checked++;
+    if (!blob) {
+        check->damaged++;
+        remove_damaged(store, id, &key);
+    }
+    blob_release(blob);
+    return true;
+}
+
+bool store_check_some(Store *store, StoreCheck *check) {
+    if (!begin(store))
+        return false;
+    bool has_more = true;
+    for (int i = 0; has_more && i < CHECKED_AT_ONCE; i++)
+        has_more = check_next(store, check);
+    uint64_t entries = store->counts.entries;
+    if (end(store))
+        return has_more;
+    if (!store->file.database) /* Set aside, with all that it held. */
+        check->damaged += entries;
+    return false;
+}
+
+bool store_clear(Store *store) {
+    if (!begin(store))
+        return false;
+    execute(store, "DELETE FROM kiln_entries");
+    if (!store->failure)
+        store->counts.entries = 0;
+    shrink_file(store);
+    return end(store) || !store->file.database;
+}
+
+StoreCounts store_counts(const Store *store) {
+    return store->counts;
+}

@@ -1,0 +1,71 @@
+/* The tier on disk: bytes by key in one SQLite file, under a size cap.
+ *
+ * Calls block, and one thread at a time may make them. Once open, a store never fails: whatever
+ * goes wrong with the file is a warning and a miss, and the store mends itself when it can. */
+#ifndef KILN_CACHE_STORE_H
+#define KILN_CACHE_STORE_H
+
+#include "cache/blob.h"
+#include "proto/error.h"
+
+typedef struct Store Store;
+
+typedef struct {
+    const char *path; /* Must outlive the store. */
+    uint64_t capacity;
+    int lock_wait_ms; /* For a daemon on its way out to let go of the file. */
+    bool owns_path;   /* Kiln chose the path, so a file that it cannot recognise is damaged. */
+    PRINTF_LIKE(1) void (*warn)(const char *format, ...);
+} StoreOptions;
+
+typedef struct {
+    Digest key;
+    const char *kind;
+    const char *target;
+    uint64_t size;
+    int64_t created; /* Seconds since 1970. */
+    int64_t used;
+} StoreEntry;
+
+typedef struct {
+    uint64_t entries;
+    uint64_t bytes; /* Of the file. */
+    uint64_t evictions;
+    uint64_t damaged; /* Entries, and whole files. */
+    uint64_t errors;
+} StoreCounts;
+
+/* Refuses a file that is not Kiln's, is of a newer schema, or is in another daemon's use. */
+KilnStatus store_open(const StoreOptions *options, Store **store, KilnError *error);
+void store_close(Store *store);
+
+/* Null on a miss. An entry that fails its content hash is removed, and is a miss. */
+Blob *store_get(Store *store, const Digest *key);
+
+/* Evicts the least recently used entries to stay under the cap. */
+void store_put(Store *store, const Digest *key, const char *kind, const char *target,
+               const Blob *blob);
+
+/* Marks entries as used, in this order. Reading one does not. */
+void store_touch(Store *store, const Digest *keys, size_t count);
+
+/* Visits at most `limit` entries, the most recently used first. */
+void store_list(Store *store, int limit, void (*visit)(const StoreEntry *entry, void *context),
+                void *context);
+
+/* A check of every entry, in instalments so that other calls need not wait. Start from zero. */
+typedef struct {
+    int64_t position;
+    uint64_t checked;
+    uint64_t damaged;
+} StoreCheck;
+
+/* Returns true while there is more to check. */
+bool store_check_some(Store *store, StoreCheck *check);
+
+/* Returns false if the entries could not be removed. */
+bool store_clear(Store *store);
+
+StoreCounts store_counts(const Store *store);
+
+#endif
