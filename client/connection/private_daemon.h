@@ -1,0 +1,22 @@
+/* The daemon that a client starts for itself when it is given none.
+ *
+ * Its socket, lock and cache are in a folder named for the host, the user and the build of kilnd,
+ * since clusters share home folders between hosts and users keep several environments. */
+#ifndef KILN_CLIENT_CONNECTION_PRIVATE_DAEMON_H
+#define KILN_CLIENT_CONNECTION_PRIVATE_DAEMON_H
+
+#include "client/connection/dial.h"
+
+typedef struct {
+    char program[PATH_MAX];
+    char folder[PATH_MAX];
+    Address address;
+} PrivateDaemon;
+
+/* Finds kilnd and works out the folder. Creates nothing. */
+KilnStatus private_daemon_locate(PrivateDaemon *daemon, KilnError *error);
+
+/* Returns once it is listening. Of clients that call this at once, one starts it. */
+KilnStatus private_daemon_start(const PrivateDaemon *daemon, int64_t deadline, KilnError *error);
+
+#endif

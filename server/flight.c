@@ -1,0 +1,88 @@
+/* The way through the cache's tiers. */
+#include "server/flight.h"
+
+#include <search.h>
+
+bool flight_join(Server *server, const Digest *key, Waiter *waiter) {
+    Flight **found = tfind(key, &server->flights, compare_keys);
+    if (found)
+        STAILQ_INSERT_TAIL(&(*found)->waiters, waiter, link);
+    return found;
+}
+
+bool flight_is_wanted(const Flight *flight) {
+    for (Waiter *waiter = STAILQ_FIRST(&flight->waiters); waiter;
+         waiter = STAILQ_NEXT(waiter, link))
+        if (!waiter->share->has_left)
+            return true;
+    return false;
+}
+
+static void tell_waiters(Flight *flight, Outcome outcome) {
+    Server *server = flight->server;
+    tdelete(flight, &server->flights, compare_keys);
+    server->flight_count--;
+    if (outcome.blob && flight->recipe->kind)
+        memory_cache_put(server->memory, &flight->key, outcome.blob);
+    if (flight->claim)
+        fleet_settle(flight->claim, outcome.was_cached ? NULL : outcome.blob);
+
+    /* Unless it has a `release`, a waiter may free the record that holds the flight. */
+    void (*release)(Flight *) = flight->recipe->release;
+    for (Waiter *waiter = STAILQ_FIRST(&flight->waiters), *next; waiter; waiter = next) {
+        next = STAILQ_NEXT(waiter, link);
+        waiter->done(waiter, &outcome);
+    }
+    if (release)
+        release(flight);
+}
+
+/* The write goes on beside the replies. A later read of the key queues behind it. */
+static void keep(const Flight *flight, Blob *blob) {
+    if (blob && flight->recipe->kind)
+        disk_put(flight->server, &flight->key, flight->recipe->kind, flight->target, blob);
+}
+
+void flight_land(Flight *flight, Blob *made, const KilnError *error) {
+    keep(flight, made);
+    tell_waiters(flight, (Outcome){.blob = made, .error = error});
+}
+
+static void on_claim_decided(void *context, Blob *found) {
+    Flight *flight = context;
+    if (!found) {
+        flight->recipe->make(flight);
+        return;
+    }
+    flight->server->stats.shared_hits++;
+    keep(flight, found);
+    tell_waiters(flight, (Outcome){.blob = found, .was_cached = true});
+}
+
+static void look_on_disk(DiskErrand *errand, Store *store) {
+    Flight *flight = CONTAINER_OF(errand, Flight, lookup);
+    flight->found = store_get(store, &flight->key);
+}
+
+static void on_looked(DiskErrand *errand) {
+    Flight *flight = CONTAINER_OF(errand, Flight, lookup);
+    Blob *found = flight->found;
+    if (found)
+        tell_waiters(flight, (Outcome){.blob = found, .was_cached = true});
+    else if (flight->recipe->is_fleet_wide && flight->server->shared)
+        flight->claim = fleet_claim(flight->server, &flight->key, on_claim_decided, flight);
+    else
+        flight->recipe->make(flight);
+    blob_release(found);
+}
+
+void flight_start(Flight *flight, Waiter *first) {
+    STAILQ_INIT(&flight->waiters);
+    STAILQ_INSERT_TAIL(&flight->waiters, first, link);
+    tsearch(flight, &flight->server->flights, compare_keys);
+    flight->server->flight_count++;
+    if (flight->recipe->kind)
+        disk_send(flight->server, &flight->lookup, look_on_disk, on_looked);
+    else
+        flight->recipe->make(flight);
+}

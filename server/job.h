@@ -1,0 +1,16 @@
+/* Turning a graph into an object, or into an explanation. */
+#ifndef KILN_SERVER_JOB_H
+#define KILN_SERVER_JOB_H
+
+#include "proto/message.h"
+#include "server/flight.h"
+
+/* The key of a request to compile or explain. */
+Digest job_key(const Server *server, const Request *request);
+
+/* Starts a flight for the request, at the expense of `share`. Copies the graph. Fails with
+ * KILN_ERROR_BUSY; otherwise the waiter is told, perhaps before this returns. */
+KilnStatus job_start(Server *server, const Request *request, const Digest *key, Share *share,
+                     Waiter *waiter, KilnError *error);
+
+#endif

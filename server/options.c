@@ -1,0 +1,273 @@
+/* One table of flags gives the parser, the defaults and --help. */
+#include "server/options.h"
+
+#include "proto/arena.h"
+#include "proto/private_daemon.h"
+#include "proto/suggest.h"
+#include "proto/target.h"
+
+#include <ctype.h>
+#include <grp.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum {
+    MAX_JOBS = 256,
+    MAX_COUNT = 1000000,
+    MAX_SECONDS = 365 * 24 * 3600,
+    PRIVATE_IDLE_MS = 5 * 60 * 1000
+};
+
+/* Stores `text` in `field`. Returns what the value should have been, or null if it was right. */
+typedef const char *Parser(char *text, void *field);
+
+typedef struct {
+    const char *name;
+    const char *value_name;
+    Parser *parse;
+    size_t offset; /* Of the field; zero gives the parser all the Options. */
+    const char *default_value;
+    const char *help;
+} Flag;
+
+static const char *parse_text(char *text, void *field) {
+    *(const char **)field = text;
+    return *text ? NULL : "a value";
+}
+
+static const char *parse_count(char *text, void *field) {
+    char *end = NULL;
+    long count = strtol(text, &end, 10);
+    *(int *)field = (int)count;
+    return *end || count < 1 || count > MAX_COUNT ? "a whole number from 1 to 1000000" : NULL;
+}
+
+static const char *parse_seconds(char *text, void *field) {
+    char *end = NULL;
+    double seconds = strtod(text, &end);
+    if (*end || !(seconds >= 0.001 && seconds <= MAX_SECONDS))
+        return "a positive number of seconds";
+    *(int64_t *)field = (int64_t)(seconds * 1000);
+    return NULL;
+}
+
+static const char *parse_size(char *text, void *field) {
+    static const char units[] = "KMGT";
+    char *end = NULL;
+    double size = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        size *= (double)((uint64_t)1024 << 10 * (unit - units));
+        end += end[1] == 'i' ? 2 : 1;
+    }
+    if ((*end && strcmp(end, "B") != 0) || !(size >= 1 && size < 0x1p60))
+        return "a size in bytes, such as 512M or 4G";
+    *(uint64_t *)field = (uint64_t)size;
+    return NULL;
+}
+
+static const char *parse_mode(char *text, void *field) {
+    char *end = NULL;
+    long mode = strtol(text, &end, 8);
+    *(mode_t *)field = (mode_t)mode;
+    return *end || mode <= 0 || mode > 0777 ? "an octal mode, such as 660" : NULL;
+}
+
+static const char *parse_group(char *text, void *field) {
+    const struct group *group = getgrnam(text);
+    if (!group)
+        return "the name of a group";
+    *(gid_t *)field = group->gr_gid;
+    return NULL;
+}
+
+static const char *parse_listen(char *text, void *field) {
+    Options *options = field;
+    Address address;
+    if (address_parse(text, &address, NULL))
+        return "unix:PATH or tcp:HOST:PORT";
+    if (options->listen_count == MAX_LISTENERS)
+        return "at most 8 addresses";
+    options->listen[options->listen_count++] = text;
+    return NULL;
+}
+
+static void set_compiler(Options *options, const char *architecture, const char *program) {
+    int i = 0;
+    while (i < options->compiler_count &&
+           strcmp(options->compilers[i].architecture, architecture) != 0)
+        i++;
+    options->compilers[i] = (CompilerOption){architecture, program};
+    options->compiler_count = MAX(options->compiler_count, i + 1);
+}
+
+static const char *parse_compiler(char *text, void *field) {
+    size_t length = strcspn(text, "=/");
+    if (text[length] != '=') {
+        set_compiler(field, target_of_this_cpu()->architecture, text);
+        return NULL;
+    }
+    for (int i = 0; i < target_count; i++) {
+        const char *architecture = targets[i].architecture;
+        if (strlen(architecture) == length && !strncmp(text, architecture, length)) {
+            set_compiler(field, architecture, text + length + 1);
+            return NULL;
+        }
+    }
+    return "PROGRAM, x86_64=PROGRAM or aarch64=PROGRAM";
+}
+
+static const char *parse_shared_cache(char *text, void *field) {
+    Options *options = field;
+    options->has_shared_cache = true;
+    KilnStatus status = shared_options_parse(text, &options->shared_cache, NULL);
+    const char *at = strrchr(text, '@');
+    if (at)
+        memset(text, '*', at - text);
+    return status ? "redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]" : NULL;
+}
+
+static const char *parse_password_file(char *text, void *field) {
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return "a file that can be read";
+    char *password = field;
+    bool has_line = fgets(password, SHARED_PASSWORD_BYTES, file);
+    fclose(file);
+    password[strcspn(password, "\r\n")] = '\0';
+    return has_line ? NULL : "a file whose first line is the password";
+}
+
+#define FIELD(name) offsetof(Options, name)
+
+static const Flag flags[] = {
+    {"--listen", "ADDRESS", parse_listen, 0, NULL, "unix:PATH or tcp:HOST:PORT; may be repeated"},
+    {"--cache", "FILE", parse_text, FIELD(cache), NULL, "the SQLite file that keeps objects"},
+    {"--cache-size", "SIZE", parse_size, FIELD(cache_size), "2G", "the cap on that file"},
+    {"--jobs", "N", parse_count, FIELD(jobs), NULL, "compiler processes at once (one a core)"},
+    {"--cc", "[ARCH=]PROGRAM", parse_compiler, 0, "cc", "the C compiler; may be repeated"},
+    {"--key-file", "FILE", parse_text, FIELD(key_file), NULL,
+     "daemon.pem, for TCP and the shared cache; SIGHUP reloads it"},
+    {"--shared-cache", "URL", parse_shared_cache, 0, NULL,
+     "a fleet's Valkey or Redis: redis://[:PASSWORD@]HOST:PORT"},
+    {"--shared-cache-password-file", "FILE", parse_password_file, FIELD(shared_password), NULL,
+     "where to read its password instead"},
+    {"--metrics", "HOST:PORT", parse_text, FIELD(metrics), NULL,
+     "serve /metrics and /health over HTTP"},
+    {"--socket-mode", "MODE", parse_mode, FIELD(socket_mode), NULL,
+     "of Unix sockets (600, or 660 with a group)"},
+    {"--socket-group", "GROUP", parse_group, FIELD(socket_group), NULL, "of Unix sockets"},
+    {"--compile-timeout", "SECONDS", parse_seconds, FIELD(compile_timeout_ms), "120",
+     "for each process of a compile"},
+    {"--compile-memory", "SIZE", parse_size, FIELD(compile_memory), "4G",
+     "for each process of a compile"},
+    {"--max-connections", "N", parse_count, FIELD(max_connections), "8192",
+     "of which one peer may have half"},
+    {"--idle-timeout", "SECONDS", parse_seconds, FIELD(idle_timeout_ms), "600",
+     "close a connection that asks nothing"},
+    {"--stall-timeout", "SECONDS", parse_seconds, FIELD(stall_timeout_ms), "15",
+     "close one that stops in mid-request or reads nothing"},
+    {"--drain-timeout", "SECONDS", parse_seconds, FIELD(drain_timeout_ms), "30",
+     "for compiles to end after SIGTERM"},
+    {"--exit-when-idle", "SECONDS", parse_seconds, FIELD(exit_when_idle_ms), NULL,
+     "exit after this long with no request"},
+    {"--private", "FOLDER", parse_text, FIELD(private_folder), NULL,
+     "detach and serve from FOLDER; clients pass this"},
+};
+
+static _Noreturn void print_help(void) {
+    puts("Usage: kilnd --listen ADDRESS --cache FILE [OPTION]...\n"
+         "Compile tensor graphs for Kiln's clients, and cache the objects.\n\nOptions:");
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        printf("  %s %s\n        %s", flag->name, flag->value_name, flag->help);
+        if (flag->default_value)
+            printf(" (%s)", flag->default_value);
+        putchar('\n');
+    }
+    puts("  --help\n        show this\n  --version\n        show the version\n\nExamples:\n"
+         "  kilnd --listen unix:/tmp/kiln.sock --cache kiln.db\n"
+         "  kilnd --listen tcp:0.0.0.0:7433 --cache kiln.db --key-file keys/daemon.pem");
+    exit(EXIT_SUCCESS);
+}
+
+static KilnStatus apply(const Flag *flag, char *value, Options *options, KilnError *error) {
+    const char *expected = flag->parse(value, (char *)options + flag->offset);
+    if (expected)
+        return error_set(error, KILN_ERROR_ARGUMENT, "%s needs %s, not \"%s\"", flag->name,
+                         expected, value);
+    return KILN_OK;
+}
+
+static const Flag *find_flag(const char *word, KilnError *error) {
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    Suggestion suggestion = {.typed = name, .length = strlen(name)};
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        if (!strcmp(flag->name, name))
+            return flag;
+        suggestion_offer(&suggestion, flag->name);
+    }
+    error_set(error, KILN_ERROR_ARGUMENT, "unknown option \"%s\"; try %s", name,
+              suggestion.best ? suggestion.best : "--help");
+    return NULL;
+}
+
+static int usable_cores(void) {
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores))
+        return (int)sysconf(_SC_NPROCESSORS_ONLN);
+    return CPU_COUNT(&cores);
+}
+
+/* Fills in the defaults that depend on other options, and checks that they agree. */
+static KilnStatus complete(Options *options, KilnError *error) {
+    options->jobs = MIN(options->jobs ? options->jobs : usable_cores(), MAX_JOBS);
+    if (!options->socket_mode)
+        options->socket_mode = options->socket_group == (gid_t)-1 ? 0600 : 0660;
+    if (*options->shared_password)
+        memcpy(options->shared_cache.password, options->shared_password, SHARED_PASSWORD_BYTES);
+    if (options->private_folder) { /* Which becomes the current folder. */
+        options->listen[0] = "unix:" PRIVATE_SOCKET;
+        options->listen_count = 1;
+        options->cache = PRIVATE_CACHE;
+        if (!options->exit_when_idle_ms)
+            options->exit_when_idle_ms = PRIVATE_IDLE_MS;
+    }
+    if (!options->cache)
+        return error_set(error, KILN_ERROR_ARGUMENT, "--cache FILE is needed; try --help");
+    if (options->has_shared_cache && !options->key_file)
+        return error_set(error, KILN_ERROR_ARGUMENT,
+                         "--shared-cache needs --key-file, whose secret vouches for each entry");
+    return KILN_OK;
+}
+
+KilnStatus options_parse(int argc, char **argv, Options *options, KilnError *error) {
+    *options = (Options){.socket_group = (gid_t)-1};
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
+        if (flag->default_value)
+            apply(flag, (char *)flag->default_value, options, error);
+
+    for (int i = 1; i < argc; i++) {
+        if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h"))
+            print_help();
+        if (!strcmp(argv[i], "--version")) {
+            puts("kilnd " KILN_VERSION);
+            exit(EXIT_SUCCESS);
+        }
+        const Flag *flag = find_flag(argv[i], error);
+        if (!flag)
+            return KILN_ERROR_ARGUMENT;
+        char *equals = strchr(argv[i], '=');
+        char *value = equals ? equals + 1 : argv[++i];
+        if (!value)
+            return error_set(error, KILN_ERROR_ARGUMENT, "%s needs a value: %s", flag->name,
+                             flag->value_name);
+        if (apply(flag, value, options, error))
+            return KILN_ERROR_ARGUMENT;
+    }
+    return complete(options, error);
+}

@@ -1,0 +1,183 @@
+/* The queue of steps, and what a child's end means. */
+#include "server/scheduler.h"
+
+#include "server/log.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    QUOTED_BYTES = 800 /* Of a failed child's messages. */
+};
+
+int memory_file_create(const struct iovec *pieces, int count, KilnError *error) {
+    int file = memfd_create("kiln", MFD_CLOEXEC);
+    for (int i = 0; file >= 0 && i < count; i++) {
+        if (write(file, pieces[i].iov_base, pieces[i].iov_len) != (ssize_t)pieces[i].iov_len) {
+            close(file);
+            file = -1;
+        }
+    }
+    if (file < 0)
+        error_set(error, KILN_ERROR_BUSY, "the daemon cannot make a file in memory: %s",
+                  strerror(errno));
+    return file;
+}
+
+Blob *memory_file_read(int file, size_t offset) {
+    struct stat status;
+    size_t end = fstat(file, &status) ? 0 : status.st_size;
+    Blob *blob = blob_create(end > offset ? end - offset : 0);
+    if (pread(file, blob->bytes, blob->size, (off_t)offset) != (ssize_t)blob->size)
+        blob->size = 0;
+    blob_seal(blob);
+    return blob;
+}
+
+static bool goes_before(const Step *step, const Step *other) {
+    const Share *mine = step->share;
+    const Share *theirs = other->share;
+    if (mine->parent->last_turn != theirs->parent->last_turn)
+        return mine->parent->last_turn < theirs->parent->last_turn;
+    if (mine->last_turn != theirs->last_turn)
+        return mine->last_turn < theirs->last_turn;
+    return step->order < other->order;
+}
+
+static Step *take_next(Scheduler *scheduler) {
+    Step *next = TAILQ_FIRST(&scheduler->queue);
+    for (Step *step = next; step; step = TAILQ_NEXT(step, link))
+        if (goes_before(step, next))
+            next = step;
+    TAILQ_REMOVE(&scheduler->queue, next, link);
+    next->share->last_turn = next->share->parent->last_turn = ++scheduler->turn;
+    return next;
+}
+
+static void vacate(Scheduler *scheduler, Slot *slot, const KilnError *error) {
+    Slot ended = *slot;
+    slot->step = NULL;
+    scheduler->running--;
+    ended.step->done(ended.step, error ? -1 : ended.files.output, error);
+    int files[] = {ended.files.input, ended.files.output, ended.files.messages};
+    for (size_t i = 0; i < sizeof files / sizeof files[0]; i++)
+        if (files[i] >= 0)
+            close(files[i]);
+}
+
+static void on_spawner(uv_poll_t *handle, int status, int events);
+
+static void send_order(Scheduler *scheduler, Slot *slot) {
+    SpawnOrder order = {(int)(slot - scheduler->slots), slot->step->timeout_ms, slot->step->task};
+    order.task.memory_limit = scheduler->options->compile_memory;
+    bool is_sent = spawner_send(&scheduler->spawner, &order, &slot->files);
+    Slot *unsent = !is_sent && errno == EAGAIN ? slot : NULL;
+    if (!is_sent && !unsent) {
+        KilnError error;
+        error_set(&error, KILN_ERROR_BUSY, "the daemon cannot start a process: %s",
+                  strerror(errno));
+        vacate(scheduler, slot, &error);
+    }
+    if (unsent != scheduler->unsent)
+        uv_poll_start(&scheduler->events, UV_READABLE | (unsent ? UV_WRITABLE : 0), on_spawner);
+    scheduler->unsent = unsent;
+}
+
+static void start_steps(Scheduler *scheduler) {
+    while (!scheduler->unsent && scheduler->running < scheduler->options->jobs &&
+           !TAILQ_EMPTY(&scheduler->queue)) {
+        Slot *slot = scheduler->slots;
+        while (slot->step)
+            slot++;
+        Step *step = take_next(scheduler);
+        *slot = (Slot){step, {-1, -1, -1}};
+        scheduler->running++;
+
+        KilnError error;
+        SpawnFiles *files = &slot->files;
+        files->input =
+            step->open_input ? step->open_input(step, &error) : memory_file_create(NULL, 0, &error);
+        if (files->input >= 0)
+            files->output = memory_file_create(NULL, 0, &error);
+        if (files->output >= 0)
+            files->messages = memory_file_create(NULL, 0, &error);
+        if (files->messages >= 0)
+            send_order(scheduler, slot);
+        else
+            vacate(scheduler, slot, &error);
+    }
+}
+
+static KilnStatus judge(const Slot *slot, const SpawnResult *result, KilnError *error) {
+    const Step *step = slot->step;
+    if (result->start_failure)
+        return error_set(error, KILN_ERROR_BUSY, "the daemon cannot start %s: %s", step->what,
+                         strerror(result->start_failure));
+    if (result->timed_out)
+        return error_set(error, KILN_ERROR_TIMEOUT, "%s took more than %g s, and was stopped",
+                         step->what, (double)step->timeout_ms / 1000);
+    if (!result->wait_status)
+        return KILN_OK;
+
+    char messages[QUOTED_BYTES + 1] = "";
+    ssize_t length = pread(slot->files.messages, messages, QUOTED_BYTES, 0);
+    while (length > 0 && messages[length - 1] == '\n')
+        messages[--length] = '\0';
+    const char *colon = length > 0 ? ": " : "";
+    bool is_ours = step->task.main == child_lower || step->task.main == child_explain;
+    KilnStatus status = is_ours ? KILN_ERROR_INTERNAL : KILN_ERROR_COMPILER;
+    if (WIFSIGNALED(result->wait_status))
+        return error_set(error, status, "%s was ended by signal %d (%s)%s%s", step->what,
+                         WTERMSIG(result->wait_status), strsignal(WTERMSIG(result->wait_status)),
+                         colon, messages);
+    return error_set(error, status, "%s failed with status %d%s%s", step->what,
+                     WEXITSTATUS(result->wait_status), colon, messages);
+}
+
+static void on_spawner(uv_poll_t *handle, int status, int events) {
+    Scheduler *scheduler = CONTAINER_OF(handle, Scheduler, events);
+    if (status || (events & UV_READABLE)) {
+        SpawnResult result;
+        if (!spawner_receive(&scheduler->spawner, &result)) {
+            /* Another cannot be forked safely now. Clients and systemd start a daemon again. */
+            log_line("the spawner has died, so the daemon exits");
+            _exit(EXIT_FAILURE);
+        }
+        Slot *slot = &scheduler->slots[result.slot];
+        KilnError error;
+        vacate(scheduler, slot, judge(slot, &result, &error) ? &error : NULL);
+    }
+    if (scheduler->unsent)
+        send_order(scheduler, scheduler->unsent);
+    start_steps(scheduler);
+}
+
+static void on_soon(uv_idle_t *handle) {
+    uv_idle_stop(handle);
+    start_steps(CONTAINER_OF(handle, Scheduler, soon));
+}
+
+void scheduler_add(Scheduler *scheduler, Step *step) {
+    TAILQ_INSERT_TAIL(&scheduler->queue, step, link);
+    uv_idle_start(&scheduler->soon, on_soon);
+}
+
+void scheduler_start(Scheduler *scheduler, uv_loop_t *loop, const Options *options,
+                     Spawner spawner) {
+    *scheduler = (Scheduler){.options = options, .spawner = spawner};
+    scheduler->slots = allocate(options->jobs * sizeof(Slot));
+    TAILQ_INIT(&scheduler->queue);
+    uv_idle_init(loop, &scheduler->soon);
+    uv_poll_init(loop, &scheduler->events, spawner.socket);
+    uv_poll_start(&scheduler->events, UV_READABLE, on_spawner);
+}
+
+void scheduler_stop(Scheduler *scheduler) {
+    uv_poll_stop(&scheduler->events);
+    spawner_stop(&scheduler->spawner);
+}

@@ -1,0 +1,63 @@
+/* Runs the steps of compiles in child processes, at most --jobs at a time. Peers take turns, and
+ * so do the connections of each, so that a flood from one client delays another by a step. */
+#ifndef KILN_SERVER_SCHEDULER_H
+#define KILN_SERVER_SCHEDULER_H
+
+#include "cache/blob.h"
+#include "server/lane.h"
+#include "server/options.h"
+#include "server/share.h"
+#include "server/spawner.h"
+
+typedef struct Step Step;
+struct Step {
+    const char *what; /* For messages: "lowering", "cc", ... */
+    ChildTask task;
+    int64_t timeout_ms;
+    Share *share;   /* A connection's. */
+    uint64_t order; /* Within a connection the lowest goes first. */
+
+    /* Called when its turn comes. Returns a descriptor of the input, which the scheduler closes;
+     * or -1 to fail the step, with `error` saying why. Null for no input. */
+    int (*open_input)(Step *step, KilnError *error);
+
+    /* `output` lasts for the call; on failure it is -1, and `error` is set. */
+    void (*done)(Step *step, int output, const KilnError *error);
+
+    TAILQ_ENTRY(Step) link;
+};
+
+typedef struct {
+    Step *step; /* Null if the slot is free. */
+    SpawnFiles files;
+} Slot;
+
+typedef struct {
+    const Options *options;
+    Spawner spawner;
+    uv_poll_t events;
+    uv_idle_t soon;
+    TAILQ_HEAD(, Step) queue;
+    Slot *slots;
+    Slot *unsent; /* A slot whose order the spawner's socket had no room for. */
+    int running;
+    uint64_t turn;
+} Scheduler;
+
+/* Takes over a started spawner. */
+void scheduler_start(Scheduler *scheduler, uv_loop_t *loop, const Options *options,
+                     Spawner spawner);
+
+/* Ends the children. Steps that are left are never called back. */
+void scheduler_stop(Scheduler *scheduler);
+
+/* The step's functions are called later, from the loop. */
+void scheduler_add(Scheduler *scheduler, Step *step);
+
+/* A file in memory that holds the pieces, or -1. */
+int memory_file_create(const struct iovec *pieces, int count, KilnError *error);
+
+/* A file's bytes from `offset` on. */
+Blob *memory_file_read(int file, size_t offset);
+
+#endif

@@ -1,0 +1,180 @@
+/* The daemon's life: starting, its clock, signals, draining. */
+#include "server/server.h"
+
+#include "proto/arena.h"
+#include "server/disk.h"
+#include "server/listener.h"
+#include "server/log.h"
+#include "server/metrics.h"
+#include "server/session.h"
+
+#include <signal.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+
+enum {
+    TICK_MS = 250,
+    SAVE_USES_MS = 10000,
+    MEMORY_CACHE_BYTES = 24 << 20,
+    LOCK_WAIT_MS = 1000,
+    SPARE_DESCRIPTORS = 128
+};
+
+void server_drain(Server *server, const char *reason) {
+    if (server->drain_deadline)
+        return;
+    log_line("draining: %s", reason);
+    sd_notify(0, "STOPPING=1");
+    server->drain_deadline = uv_now(&server->loop) + server->options.drain_timeout_ms;
+    listeners_close(server, false);
+    disk_save_uses(server);
+    sessions_review(server);
+}
+
+static void reload_keys(Server *server) {
+    if (!server->options.key_file)
+        return;
+    Keys keys;
+    KilnError error;
+    if (keys_load(server->options.key_file, KEYS_OF_DAEMON, &keys, &error)) {
+        log_line("%s; the old keys stay in use", error.message);
+        return;
+    }
+    keys_destroy(&server->keys);
+    server->keys = keys;
+    server->stats.key_reloads++;
+    log_line("reloaded %d key set%s", keys.count, keys.count == 1 ? "" : "s");
+    sessions_review(server);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    Server *server = handle->data;
+    if (number == SIGHUP)
+        reload_keys(server);
+    else if (server->drain_deadline && number == SIGINT) /* A second Ctrl-C means now. */
+        server->drain_deadline = uv_now(&server->loop);
+    else
+        server_drain(server, number == SIGINT ? "interrupted" : "terminated");
+}
+
+static bool has_work(const Server *server) {
+    return server->flight_count || server->store_lane.unfinished || server->shared_lane.unfinished;
+}
+
+static void on_tick(uv_timer_t *handle) {
+    Server *server = CONTAINER_OF(handle, Server, tick);
+    uint64_t now = uv_now(&server->loop);
+    if (sd_watchdog_enabled(0, NULL) > 0)
+        sd_notify(0, "WATCHDOG=1");
+    sessions_review(server);
+    metrics_review(server);
+    listeners_resume(server);
+    if (now - server->last_saved_uses >= SAVE_USES_MS)
+        disk_save_uses(server);
+
+    if (server->flight_count)
+        server->last_active = now;
+    uint64_t patience = server->options.exit_when_idle_ms;
+    if (patience && now - server->last_active >= patience)
+        server_drain(server, "idle");
+    if (server->options.private_folder && listeners_were_removed(server))
+        server_drain(server, "its socket was removed");
+}
+
+static bool has_drained(const Server *server) {
+    return LIST_EMPTY(&server->sessions) && !has_work(server);
+}
+
+/* Each connection takes a descriptor, each running step three, and each job one. */
+static void fit_descriptor_limit(Options *options) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    int64_t usable =
+        (int64_t)MIN(limit.rlim_cur, INT32_MAX) - SPARE_DESCRIPTORS - 3 * options->jobs;
+    int connections = (int)MAX(usable - usable / 8, 2);
+    if (connections < options->max_connections) {
+        log_line("the limit on open files allows only %d connections", connections);
+        options->max_connections = connections;
+    }
+}
+
+static KilnStatus open_caches(Server *server, KilnError *error) {
+    const Options *options = &server->options;
+    StoreOptions store = {.path = options->cache,
+                          .capacity = options->cache_size,
+                          .lock_wait_ms = LOCK_WAIT_MS,
+                          .owns_path = options->private_folder,
+                          .warn = log_line};
+    if (options->private_folder) /* The last one may still be draining. */
+        store.lock_wait_ms += (int)options->drain_timeout_ms;
+    KilnStatus status = store_open(&store, &server->store, error);
+    if (status)
+        return status;
+    server->stats.store = store_counts(server->store);
+    server->memory = memory_cache_create(MIN(MEMORY_CACHE_BYTES, options->cache_size / 2));
+    lane_start(&server->store_lane, &server->loop);
+    if (options->has_shared_cache) {
+        server->shared = shared_cache_create(&options->shared_cache, log_line);
+        lane_start(&server->shared_lane, &server->loop);
+    }
+    return KILN_OK;
+}
+
+static void watch_signals(Server *server) {
+    static const int numbers[COUNT_OF(server->signals)] = {SIGTERM, SIGINT, SIGHUP};
+    for (int i = 0; i < COUNT_OF(numbers); i++) {
+        uv_signal_init(&server->loop, &server->signals[i]);
+        server->signals[i].data = server;
+        uv_signal_start(&server->signals[i], on_signal, numbers[i]);
+    }
+}
+
+KilnStatus server_start(Server *server, KilnError *error) {
+    Options *options = &server->options;
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* A limit on file size is then one more way for a disk to fill. */
+    fit_descriptor_limit(options);
+    Spawner spawner;
+    if (listeners_check(options, error) || spawner_start(&spawner, options->jobs, error))
+        return error->status;
+    if (uv_loop_init(&server->loop))
+        return error_set(error, KILN_ERROR_SYSTEM, "cannot start the event loop");
+    scheduler_start(&server->scheduler, &server->loop, options, spawner);
+
+    if (options->key_file && keys_load(options->key_file, KEYS_OF_DAEMON, &server->keys, error))
+        return error->status;
+    server->toolchains = toolchains_probe(&server->scheduler, &server->loop, error);
+    if (!server->toolchains || open_caches(server, error))
+        return error->status;
+    watch_signals(server);
+    if (listeners_open(server, error)) {
+        listeners_close(server, true);
+        return error->status;
+    }
+
+    uv_update_time(&server->loop);
+    server->started = server->last_active = server->last_saved_uses = uv_now(&server->loop);
+    uv_timer_init(&server->loop, &server->tick);
+    uv_timer_start(&server->tick, on_tick, TICK_MS, TICK_MS);
+    sd_notify(0, "READY=1");
+    return KILN_OK;
+}
+
+void server_run(Server *server) {
+    while (!server->drain_deadline ||
+           (!has_drained(server) && uv_now(&server->loop) < server->drain_deadline))
+        uv_run(&server->loop, UV_RUN_ONCE);
+    if (!has_drained(server))
+        log_line("the drain ran out of time, with %d compiles unfinished", server->share.jobs);
+
+    /* Memory and descriptors go with the process. These are what would outlast it. */
+    scheduler_stop(&server->scheduler);
+    if (!server->store_lane.unfinished) {
+        lane_stop(&server->store_lane);
+        store_close(server->store);
+    }
+    log_line("stopped");
+}

@@ -1,0 +1,398 @@
+/* A session is driven from one place, `advance`, when its socket is ready. */
+#include "server/session.h"
+
+#include "proto/limits.h"
+#include "server/log.h"
+#include "server/request.h"
+
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    PIECES_AT_ONCE = 64,
+    UNCHARGED_BYTES = 64 << 10, /* Small requests are never refused for others' large ones. */
+    SLOWEST_BYTES_PER_MS = 64,  /* A large request earns more time, if it comes this fast. */
+    LINGER_MS = 500
+};
+
+typedef struct Outgoing {
+    uint8_t *bytes;
+    size_t size;
+    Blob *blob; /* Holds the bytes; or null if they are this record's to free. */
+    STAILQ_ENTRY(Outgoing) link;
+} Outgoing;
+
+static uint64_t now(const Session *session) {
+    return uv_now(&session->server->loop);
+}
+
+static void enter(Session *session, SessionState state) {
+    session->state = state;
+    session->input_since = now(session);
+}
+
+static void drop_first_output(Session *session) {
+    Outgoing *first = STAILQ_FIRST(&session->output);
+    STAILQ_REMOVE_HEAD(&session->output, link);
+    if (first->blob)
+        blob_release(first->blob);
+    else
+        free(first->bytes);
+    free(first);
+}
+
+static void free_if_unused(Session *session) {
+    if (!session->is_handle_closed || session->unanswered)
+        return;
+    frame_reader_clear(&session->input);
+    share_return_bytes(session->share, session->charged_bytes);
+    share_release(session->share);
+    free(session);
+}
+
+static void on_handle_closed(uv_handle_t *handle) {
+    Session *session = CONTAINER_OF(handle, Session, events);
+    session->is_handle_closed = true;
+    free_if_unused(session);
+}
+
+/* The session's memory, and the frame being handled, last at least until the loop turns. */
+static void close_session(Session *session) {
+    if (session->state == SESSION_CLOSED)
+        return;
+    session->state = SESSION_CLOSED;
+    LIST_REMOVE(session, link);
+    uv_close((uv_handle_t *)&session->events, on_handle_closed);
+    if (!session->awaits_exit)
+        channel_close(&session->channel);
+    while (!STAILQ_EMPTY(&session->output))
+        drop_first_output(session);
+    share_disconnect(session->share);
+}
+
+static void drop_session(Session *session, const char *reason) {
+    log_line("dropped %s: %s", session->share->parent->name, reason);
+    session->server->stats.dropped++;
+    close_session(session);
+}
+
+static bool is_paused(const Session *session) {
+    return session->unanswered >= LIMIT_PIPELINED ||
+           session->output_bytes >= LIMIT_UNREAD_PAUSE_BYTES;
+}
+
+static void on_ready(uv_poll_t *handle, int status, int events);
+
+static void watch(Session *session, bool wants_turn) {
+    bool reads =
+        session->state == SESSION_OPEN ? !is_paused(session) : session->state != SESSION_FINISHING;
+    bool writes = wants_turn || session->needs_room || session->output_bytes;
+    int events = (reads ? UV_READABLE : 0) | (writes ? UV_WRITABLE : 0);
+    if (session->state != SESSION_CLOSED && events != session->watched_events)
+        uv_poll_start(&session->events, events, on_ready);
+    session->watched_events = events;
+}
+
+static void queue_output(Session *session, void *bytes, size_t size, Blob *blob) {
+    Outgoing *outgoing = allocate(sizeof *outgoing);
+    *outgoing = (Outgoing){.bytes = bytes, .size = size, .blob = blob_retain(blob)};
+    STAILQ_INSERT_TAIL(&session->output, outgoing, link);
+    if (!session->output_bytes)
+        session->output_since = now(session);
+    session->output_bytes += size;
+}
+
+void session_send(Session *session, MessageWriter *message, Blob *tail) {
+    message_end(message, tail ? tail->size : 0);
+    if (message->ran_out_of_memory)
+        close_session(session);
+    if (session->state >= SESSION_LINGERING) {
+        free(message->buffer.data);
+        return;
+    }
+    /* msgpack-c starts a buffer at 8 KiB, which unread replies would multiply. */
+    void *head = memcpy(allocate(message->buffer.size), message->buffer.data, message->buffer.size);
+    queue_output(session, head, message->buffer.size, NULL);
+    free(message->buffer.data);
+    if (tail && tail->size)
+        queue_output(session, tail->bytes, tail->size, tail);
+    if (session->output_bytes > LIMIT_UNREAD_BYTES)
+        drop_session(session, "it has too many replies unread");
+    else if (!session->is_advancing)
+        watch(session, true);
+}
+
+void session_answered(Session *session) {
+    session->unanswered--;
+    free_if_unused(session);
+}
+
+static void write_output(Session *session) {
+    while (session->state != SESSION_CLOSED && session->output_bytes) {
+        struct iovec pieces[PIECES_AT_ONCE];
+        int count = 0;
+        size_t skip = session->first_sent;
+        for (Outgoing *outgoing = STAILQ_FIRST(&session->output);
+             outgoing && count < PIECES_AT_ONCE; outgoing = STAILQ_NEXT(outgoing, link), skip = 0)
+            pieces[count++] = (struct iovec){outgoing->bytes + skip, outgoing->size - skip};
+
+        size_t sent = 0;
+        ChannelResult result = channel_write(&session->channel, pieces, count, &sent, NULL);
+        if (result == CHANNEL_FAILED || result == CHANNEL_ENDED)
+            close_session(session);
+        if (result != CHANNEL_DONE)
+            return;
+        session->output_since = now(session);
+        session->output_bytes -= sent;
+        session->first_sent += sent;
+        for (Outgoing *first;
+             (first = STAILQ_FIRST(&session->output)) && session->first_sent >= first->size;) {
+            session->first_sent -= first->size;
+            drop_first_output(session);
+        }
+    }
+}
+
+/* For what makes the rest of the stream unreadable. */
+static void refuse_and_finish(Session *session, const KilnError *error) {
+    enter(session, SESSION_FINISHING);
+    request_refuse(session, 0, error);
+}
+
+static void charge_input(Session *session) {
+    if (frame_reader_is_empty(&session->input) || session->state != SESSION_OPEN)
+        frame_reader_clear(&session->input);
+    size_t bytes = session->input.capacity > UNCHARGED_BYTES ? session->input.capacity : 0;
+    if (bytes == session->charged_bytes)
+        return;
+    share_return_bytes(session->share, session->charged_bytes);
+    session->charged_bytes = 0;
+    KilnError error;
+    if (!bytes || !share_take_bytes(session->share, bytes, &error)) {
+        session->charged_bytes = bytes;
+    } else {
+        frame_reader_clear(&session->input);
+        refuse_and_finish(session, &error);
+    }
+}
+
+static void handle_frames(Session *session) {
+    if (session->was_paused) /* That time was not the client's. */
+        session->input_since = now(session);
+    while (session->state == SESSION_OPEN && !(session->was_paused = is_paused(session))) {
+        Bytes frame;
+        KilnError error;
+        if (frame_reader_next(&session->input, &frame, &error))
+            refuse_and_finish(session, &error);
+        if (!frame.data)
+            break;
+        session->input_since = now(session);
+        request_handle(session, frame);
+    }
+    charge_input(session);
+}
+
+/* On a Unix socket, a client may shut down its sending side and still read its replies. */
+static bool has_hung_up(const Session *session) {
+    struct pollfd state = {.fd = session->channel.socket};
+    return session->channel.tls || poll(&state, 1, 0) > 0;
+}
+
+/* Reads once, so that one busy client cannot hold the loop. */
+static void read_input(Session *session) {
+    if (frame_reader_is_empty(&session->input))
+        session->input_since = now(session);
+    size_t room = 0;
+    size_t count = 0;
+    uint8_t *space = frame_reader_space(&session->input, &room);
+    ChannelResult result =
+        space ? channel_read(&session->channel, space, room, &count, NULL) : CHANNEL_FAILED;
+    session->needs_room = result == CHANNEL_NEEDS_ROOM;
+    if (result == CHANNEL_DONE)
+        frame_reader_filled(&session->input, count);
+    else if (result == CHANNEL_FAILED || (result == CHANNEL_ENDED && has_hung_up(session)))
+        close_session(session);
+    else if (result == CHANNEL_ENDED)
+        enter(session, SESSION_FINISHING);
+}
+
+static void linger(Session *session) {
+    enter(session, SESSION_LINGERING);
+    session->needs_room = false;
+    bool holds_up_drain = session->server->drain_deadline && !session->channel.tls;
+    if (holds_up_drain || shutdown(session->channel.socket, SHUT_WR))
+        close_session(session);
+}
+
+static void discard_input(Session *session) {
+    char bytes[16 << 10];
+    Channel plain = {.socket = session->channel.socket};
+    size_t count = 0;
+    if (channel_read(&plain, bytes, sizeof bytes, &count, NULL) >= CHANNEL_ENDED)
+        close_session(session);
+}
+
+/* Presents the key set whose authority the client names, and trusts that authority alone. */
+static int choose_key_set(SSL *tls, int *alert, void *unused) {
+    (void)unused;
+    Session *session = SSL_get_app_data(tls);
+    const Keys *keys = &session->server->keys;
+    const KeySet *set = keys_find(keys, SSL_get_servername(tls, TLSEXT_NAMETYPE_host_name));
+    if (!set)
+        set = &keys->sets[0];
+    memcpy(session->authority, set->authority, sizeof session->authority);
+    *alert = SSL_AD_INTERNAL_ERROR;
+    return SSL_set_SSL_CTX(tls, set->context) ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static void shake_hands(Session *session) {
+    KilnError error;
+    ChannelResult result = channel_handshake(&session->channel, &error);
+    session->needs_room = result == CHANNEL_NEEDS_ROOM;
+    if (result == CHANNEL_DONE) {
+        enter(session, SESSION_OPEN);
+    } else if (result == CHANNEL_FAILED && error.status == KILN_ERROR_DENIED) {
+        log_line("denied %s: %s", session->share->parent->name, error.message);
+        session->server->stats.denied++;
+        linger(session);
+    } else if (result >= CHANNEL_ENDED) {
+        close_session(session);
+    }
+}
+
+static bool is_quiet(const Session *session) {
+    return !session->unanswered && !session->output_bytes;
+}
+
+/* A key that has left the key file no longer admits anyone. */
+static bool is_unwelcome(const Session *session) {
+    const Server *server = session->server;
+    return server->drain_deadline ||
+           (session->channel.tls && !keys_find(&server->keys, session->authority));
+}
+
+static void advance(Session *session, bool is_readable) {
+    session->is_advancing = true;
+    if (session->state == SESSION_HANDSHAKING)
+        shake_hands(session);
+    else if (session->state == SESSION_LINGERING)
+        discard_input(session);
+    else if (session->state == SESSION_OPEN && (is_readable || session->needs_room) &&
+             !session->was_paused)
+        read_input(session);
+    handle_frames(session);
+    write_output(session);
+
+    if (session->state == SESSION_OPEN && is_unwelcome(session) &&
+        (is_quiet(session) || !session->server->drain_deadline))
+        enter(session, SESSION_FINISHING);
+    if (session->state == SESSION_FINISHING && is_quiet(session))
+        linger(session);
+    session->is_advancing = false;
+    watch(session, session->state == SESSION_OPEN && session->was_paused && !is_paused(session));
+}
+
+static void on_ready(uv_poll_t *handle, int status, int events) {
+    Session *session = CONTAINER_OF(handle, Session, events);
+    if (status)
+        close_session(session);
+    else
+        advance(session, events & UV_READABLE);
+}
+
+static void review(Session *session) {
+    const Options *options = &session->server->options;
+    int64_t waited = (int64_t)(now(session) - session->input_since);
+    int64_t unread_for = (int64_t)(now(session) - session->output_since);
+    size_t half_sent = session->was_paused ? 0 : session->input.end - session->input.start;
+    if (session->state == SESSION_LINGERING) {
+        if (waited >= LINGER_MS)
+            close_session(session);
+    } else if (session->state == SESSION_HANDSHAKING) {
+        if (waited >= options->stall_timeout_ms || session->server->drain_deadline)
+            close_session(session);
+    } else if (session->output_bytes && unread_for >= options->stall_timeout_ms) {
+        drop_session(session, "it does not read its replies");
+    } else if (half_sent &&
+               waited >= options->stall_timeout_ms + (int64_t)(half_sent / SLOWEST_BYTES_PER_MS)) {
+        KilnError error;
+        error_set(&error, KILN_ERROR_TIMEOUT, "a request was still half-sent after %g s",
+                  (double)options->stall_timeout_ms / 1000);
+        session->server->stats.dropped++;
+        refuse_and_finish(session, &error);
+    } else if (is_quiet(session) && !half_sent &&
+               (is_unwelcome(session) ||
+                (waited >= options->idle_timeout_ms && unread_for >= options->idle_timeout_ms))) {
+        close_session(session);
+    } else if (is_unwelcome(session)) {
+        watch(session, true);
+    }
+}
+
+void sessions_review(Server *server) {
+    for (Session *session = LIST_FIRST(&server->sessions), *next; session; session = next) {
+        next = LIST_NEXT(session, link);
+        review(session);
+    }
+}
+
+/* Null, with `error` set, if the daemon is full. */
+static Session *open_session(Server *server, int socket, const char *peer, KilnError *error) {
+    Share *share = share_connect(&server->share, peer, server->options.max_connections, error);
+    if (!share) {
+        server->stats.refusals++;
+        return NULL;
+    }
+    Session *session = allocate(sizeof *session);
+    session->server = server;
+    session->share = share;
+    session->channel.socket = socket;
+    session->input.limit = LIMIT_REQUEST_BYTES;
+    session->input_since = session->output_since = now(session);
+    STAILQ_INIT(&session->output);
+    LIST_INSERT_HEAD(&server->sessions, session, link);
+    uv_poll_init(&server->loop, &session->events, socket);
+    watch(session, false);
+    return session;
+}
+
+void session_accept_local(Server *server, int socket) {
+    struct ucred peer = {.uid = (uid_t)-1};
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    char name[PEER_NAME_BYTES];
+    snprintf(name, sizeof name, "uid %u pid %d", peer.uid, peer.pid);
+    KilnError error;
+    Session *session = open_session(server, socket, name, &error);
+    if (session) {
+        session->state = SESSION_OPEN;
+        session->is_owner = !peer.uid || peer.uid == geteuid();
+        return;
+    }
+    MessageWriter refusal = {0};
+    reply_begin(&refusal, 0, &error);
+    message_end(&refusal, 0);
+    send(socket, refusal.buffer.data, refusal.buffer.size, MSG_NOSIGNAL);
+    free(refusal.buffer.data);
+    close(socket);
+}
+
+void session_accept_remote(Server *server, int socket) {
+    struct sockaddr_storage peer;
+    socklen_t length = sizeof peer;
+    char name[PEER_NAME_BYTES] = "an unknown host";
+    if (!getpeername(socket, (struct sockaddr *)&peer, &length))
+        getnameinfo((struct sockaddr *)&peer, length, name, sizeof name, NULL, 0, NI_NUMERICHOST);
+    Session *session = open_session(server, socket, name, NULL);
+    if (!session) { /* To say why would take a handshake, which a full daemon cannot spare. */
+        close(socket);
+        return;
+    }
+    SSL_CTX *context = server->keys.sets[0].context;
+    SSL_CTX_set_tlsext_servername_callback(context, choose_key_set);
+    if (!channel_secure(&session->channel, context) ||
+        !SSL_set_app_data(session->channel.tls, session))
+        close_session(session);
+}
