@@ -112,18 +112,18 @@ Tensor *assembly_padded(Ir *ir, Tensor *source, Shape shape, const Expr *const *
         return tensor_map(ir, source->dtype, shape, fill);
     const Expr **axes = shape_axes(ir, shape);
     const Expr *indices[MAX_TENSOR_RANK];
-    AxisMask padded = 0;
+    bool is_padded[MAX_TENSOR_RANK] = {0};
     for (int axis = 0; axis < shape.rank; axis++) {
         const Expr *size = source->shape.sizes[axis];
         indices[axis] = corner ? index_sub(ir, axes[axis], corner[axis]) : axes[axis];
         if (indices[axis] == axes[axis] && size == shape.sizes[axis])
             continue;
         indices[axis] = index_guarded(ir, indices[axis], size);
-        padded |= axis_bit(axis);
+        is_padded[axis] = true;
     }
     const Expr *body = expr_read(ir, source, indices);
     for (int axis = shape.rank - 1; axis >= 0; axis--) {
-        if (!(padded & axis_bit(axis)))
+        if (!is_padded[axis])
             continue;
         const Expr *start = corner ? corner[axis] : index_number(ir, 0);
         const Expr *end = index_add(ir, start, source->shape.sizes[axis]);
@@ -140,7 +140,7 @@ void define_pad(Site *site) {
     if (pad.count % 2 || pad.count / 2 > shape.rank)
         REFUSE(ir, "pad must hold a pair of sizes for each of at most %d axes", shape.rank);
     const Expr *zero = index_number(ir, 0);
-    const Expr *corner[KILN_MAX_RANK];
+    const Expr *corner[KILN_MAX_RANK] = {0};
     for (int axis = 0; axis < shape.rank; axis++)
         corner[axis] = zero;
     for (int i = 0; i < pad.count; i += 2) {

@@ -197,7 +197,7 @@ static Selection selection_by_list(const Site *site, int *order) {
 }
 
 void define_index(Site *site) {
-    int order[KILN_MAX_RANK];
+    int order[KILN_MAX_RANK] = {0};
     Selection selection = selection_by_list(site, order);
     site_give(site, selected(site->ir, &selection));
 }
@@ -213,7 +213,7 @@ static Operand stored_operand(const Site *site, const char *name, KilnDType dtyp
 
 void define_index_put(Site *site) {
     Ir *ir = site->ir;
-    int order[KILN_MAX_RANK];
+    int order[KILN_MAX_RANK] = {0};
     Selection selection = selection_by_list(site, order);
     KilnDType dtype = selection.source->dtype;
     Shape shape = selected_shape(ir, &selection);

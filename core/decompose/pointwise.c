@@ -25,7 +25,8 @@ static Pointwise gather_operands(Site *site) {
             continue;
         Operand operand = site_operand_of(site, arg);
         pointwise.operands[pointwise.count++] = operand;
-        pointwise.is_scalar &= operand.is_scalar;
+        if (!operand.is_scalar)
+            pointwise.is_scalar = false;
     }
     pointwise.shape = operands_broadcast(site->ir, pointwise.count, pointwise.operands);
     return pointwise;
