@@ -13,13 +13,8 @@
 #define KILN_PROTO_GRAPH_BUILD_H
 
 #include "proto/graph.h"
+#include "proto/spelling.h"
 #include "proto/table.h"
-
-/* Borrowed characters, with no NUL after them. All zero is no word. */
-typedef struct {
-    const char *start;
-    size_t length;
-} Word;
 
 /* An argument as it was written, before it has met its parameter. */
 typedef struct Term Term;
@@ -66,20 +61,5 @@ KilnDType builder_dtype(Builder *builder, const Term *term);
 /* Prefixes the message with the line and column, or failing that with the node being added. */
 _Noreturn PRINTF_LIKE(4) void builder_fail(Builder *builder, KilnStatus status, Position position,
                                            const char *format, ...);
-
-Word word_of(const char *string);
-bool word_is(Word word, const char *string);
-
-/* If the word is true, false, none, inf or nan, which cannot be names, gives its value. */
-bool word_literal(Word word, Arg *literal);
-
-/* "+", "min" and so on, for the kinds from ARG_ADD on. */
-const char *arithmetic_sign(ArgKind kind);
-
-/* The word at `index` among a PARAM_CHOICE's choices; no word if there are fewer. */
-Word param_choice(const Param *param, int64_t index);
-
-/* Whether a node could have left this argument out. */
-bool param_is_default(const Param *param, const Arg *arg);
 
 #endif

@@ -2,7 +2,7 @@
  */
 #include "proto/graph_msgpack.h"
 
-#include "proto/graph_build.h"
+#include "proto/spelling.h"
 
 #include <msgpack.h>
 

@@ -1,6 +1,3 @@
-if(NOT TARGET kiln_connection)
-  return()
-endif()
 find_package(Threads REQUIRED)
 find_library(PTHREADPOOL_LIBRARY pthreadpool REQUIRED)
 

@@ -1,0 +1,25 @@
+/* One call of cli->program, put together from the command line. */
+#ifndef KILN_CLIENT_CLI_CALL_H
+#define KILN_CLIENT_CLI_CALL_H
+
+#include "client/cli/cli.h"
+
+/* A name that the command takes beside the inputs', whose value is a size. */
+typedef struct {
+    const char *name;
+    bool is_known;
+    int64_t value;
+} SizeSetting;
+
+/* Reads the operands after the first. An input that none of them gives has null data. */
+KilnView *read_inputs(Cli *cli, SizeSetting *sizes, int size_count);
+
+/* Fills in cli->plan, and allocates the outputs. */
+KilnView *bind_inputs(Cli *cli, const KilnView *inputs);
+
+/* For kiln_plan_run. */
+void **data_pointers(Cli *cli, const KilnView *outputs);
+
+int thread_count(Cli *cli);
+
+#endif
