@@ -27,7 +27,7 @@ find_package(PkgConfig REQUIRED)
 
 add_subdirectory(proto)
 add_subdirectory(core)
-foreach(folder cache client/connection server client/lib client/cli client/examples client/python)
+foreach(folder cache client/connection server client/lib client/cli client/examples client/python deploy)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -4,6 +4,10 @@ install(TARGETS kilnd COMPONENT daemon)
 install(FILES kilnd.service kilnd.socket DESTINATION lib/systemd/system COMPONENT daemon)
 install(FILES ${PROJECT_SOURCE_DIR}/server/kilnd.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1
         COMPONENT daemon)
+install(FILES ${PROJECT_SOURCE_DIR}/server/kilnd.bash RENAME kilnd
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT daemon)
+install(FILES haproxy.cfg kilnd-remote.conf DESTINATION ${CMAKE_INSTALL_DOCDIR}/deploy
+        COMPONENT manual)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC
         COMPONENT manual)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC COMPONENT manual)
@@ -27,7 +31,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc, libc6-dev, libdlpack-dev")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc, libc6-dev, passwd, libdlpack-dev")
 file(GLOB CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA debian/post* debian/pre* debian/triggers)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)
