@@ -7,6 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Each allocation is then a block of its own, so that AddressSanitizer sees its bounds. */
+#ifdef KILN_SANITIZE
+#define IS_SANITIZED true
+#else
+#define IS_SANITIZED false
+#endif
+
 enum {
     ALIGNMENT = _Alignof(max_align_t),
     BLOCK_BYTES = 64 << 10
@@ -83,6 +90,10 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
         bytes + ALIGNMENT > arena->allowance)
         arena_fail(arena, KILN_ERROR_LIMIT, "the request needs more than %zu MiB of memory",
                    arena->limit >> 20);
+    if (IS_SANITIZED) {
+        arena->allowance -= bytes + ALIGNMENT;
+        return add_block(arena, bytes);
+    }
     bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
     arena->allowance -= bytes;
     if (bytes > BLOCK_BYTES / 8)

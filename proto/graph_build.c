@@ -230,7 +230,8 @@ static Arg read_choice(const Place *place, const Term *term) {
         Word choice = param_choice(place->param, i);
         if (!choice.start)
             break;
-        if (choice.length == word.length && !memcmp(choice.start, word.start, word.length))
+        if (word.start && choice.length == word.length &&
+            !memcmp(choice.start, word.start, word.length))
             return (Arg){.kind = ARG_CHOICE, .integer = i};
     }
     /* PyTorch calls gelu's default "none". */
