@@ -24,7 +24,9 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${site}/${module} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/kilnd ${site}/kiln/kilnd SYMBOLIC)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kiln_autoload ${site}/kiln_autoload SYMBOLIC)
 file(WRITE ${site}/kilnd.dist-info/METADATA
      "Metadata-Version: 2.1\nName: kilnd\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${site}/kilnd.dist-info/entry_points.txt
-     "[torch_dynamo_backends]\nkiln = kiln.torch_backend:backend\n")
+     "[torch_dynamo_backends]\nkiln = kiln.torch_backend:backend\n"
+     "[torch.backends]\nkiln = kiln_autoload:install\n")

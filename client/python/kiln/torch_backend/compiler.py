@@ -59,6 +59,6 @@ def _compile(module: fx.GraphModule, inputs: Sequence[Any], options: Options) ->
 
 @functools.cache
 def _source_digest() -> str:
-    """The cache's key ignores the backend, and a plan is only as current as the code that made it."""
+    """The cache's key ignores the backend, and a plan is only as current as its planner."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
     return "kiln-" + hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -16,12 +16,11 @@ aten = torch.ops.aten
 _FURTHER = """
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_with_update_functional _batch_norm_no_update
-    batch_norm_backward native_group_norm elu leaky_relu hardtanh fmax fmin dist
+    batch_norm_backward native_group_norm elu leaky_relu hardtanh dist
     binary_cross_entropy_with_logits_backward softshrink_backward hardshrink_backward
-    diagonal_scatter permute_copy view_copy narrow_copy unbind_copy tril_indices triu_indices
+    permute_copy view_copy narrow_copy unbind_copy tril_indices triu_indices
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
-    replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
     special_ndtr
 """
 

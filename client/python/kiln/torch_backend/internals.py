@@ -219,13 +219,14 @@ def plain_interface(output_count: int) -> PlainInterface | None:
 def may_skip_wrappers(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
     """Whether nothing around the graph relies on the callable being AOTAutograd's own."""
     context = torch._guards.TracingContext.try_get()
+    plain_types = (Tensor, FakeTensor, torch.nn.Parameter, torch.SymInt)
     return (
-        all(type(each) in (Tensor, torch.nn.Parameter, torch.SymInt) for each in inputs)
+        all(type(each) in plain_types for each in inputs)
         and not (context and context.fakify_first_call)
         and not torch._dynamo.config.compiled_autograd
         and not torch._dynamo.compiled_autograd.compiled_autograd_enabled
         and not torch._dynamo.config.caching_precompile
-        and not torch._dynamo.config.enable_aot_compile
+        and not torch._functorch.config.bundled_autograd_cache  # It will be serialised.
         and not torch._C._are_functorch_transforms_active()
         and not runtime_wrappers._should_disable_saved_tensors_hooks()
         and not [*module.parameters(), *module.buffers()]
@@ -273,15 +274,20 @@ def run_aot_autograd(
     """Trace and compile, or load from the cache. `compile_graph` is told the kind of graph."""
 
     def cached(kind: str) -> Any:
-        return schemas.SerializableAOTDispatchCompiler(
-            Cacheable, lambda graph, _: compile_graph(kind, graph)
-        )
+        def compile_one(graph: fx.GraphModule, _: Any) -> Cacheable:
+            # Kiln never overwrites saved tensors. Unless told so, PyTorch refuses retain_graph.
+            context = torch._guards.TracingContext.try_get()
+            if context and context.fw_metadata:
+                context.fw_metadata.bw_donated_idxs = []
+            return compile_graph(kind, graph)
+
+        return schemas.SerializableAOTDispatchCompiler(Cacheable, compile_one)
 
     with (
         torch._functorch.config.patch(
             bundled_autograd_cache=True,
             force_non_lazy_backward_lowering=True,
-            donated_buffer=False,  # Kiln never overwrites saved tensors, so retain_graph is safe.
+            donated_buffer=False,
         ),
         torch.compiler.config.patch(cache_key_tag=torch.compiler.config.cache_key_tag + cache_tag),
     ):

@@ -40,6 +40,7 @@ class _Region:
     outputs: dict[Value, None] = field(default_factory=dict)
     inputs: dict[Value, None] = field(default_factory=dict)
     body: list[Value] = field(default_factory=list)
+    parameters: list[Size | Value] = field(default_factory=list)  # the symbols, then the inputs
 
 
 def make_plan(graph: Graph) -> Plan:
@@ -115,7 +116,8 @@ class _Planner:
                 seen.add(maker)
                 pending += maker.inputs if maker.translation is None else maker.translation.inputs
         region.body = sorted(seen, key=self.order.__getitem__)
-        region.inputs = dict.fromkeys(sorted(region.inputs, key=lambda each: int(each.name[1:])))
+        region.parameters = [*_symbols(region)] if self.graph.sizes.sources else []
+        region.parameters += sorted(region.inputs, key=lambda each: int(each.name[1:]))
 
     def _is_computed_in(self, region: _Region, value: Value) -> bool:
         if value.translation is None:
@@ -153,7 +155,7 @@ class _Planner:
                 writer.compute(step, is_optional=step.target is None)
                 arrive(step)
             elif step.outputs:
-                arguments = writer.text([*_symbols(step), *step.inputs])
+                arguments = writer.text(step.parameters)
                 writer.unpack([each.name for each in step.outputs], f"region{count}({arguments})")
                 present.update(step.outputs)
                 count += 1
@@ -161,19 +163,17 @@ class _Planner:
         return writer.finish(self.graph.outputs)
 
     def _code(self, region: _Region) -> RegionCode:
-        symbols = _symbols(region)
-        lines = [f"size {symbol}" for symbol in symbols]
-        lines += map(_declaration, region.inputs)
+        parameters = region.parameters
+        lines = [*map(_declaration, parameters)]
         lines += (
             line for each in region.body if each.translation for line in each.translation.lines
         )
         lines += map(_output_line, region.outputs)
-        parameters = [*symbols, *region.inputs]
         updated = [parameters.index(each.args[0]) for each in region.outputs if each.is_update]
-        return RegionCode("\n".join(lines) + "\n", self._eager_source(region, parameters), updated)
+        return RegionCode("\n".join(lines) + "\n", self._eager_source(region), updated)
 
-    def _eager_source(self, region: _Region, parameters: list[Any]) -> Source:
-        writer = Writer(list(map(str, parameters)))
+    def _eager_source(self, region: _Region) -> Source:
+        writer = Writer(list(map(str, region.parameters)))
         present = {*region.inputs, *region.body}
         for value in region.body:
             for each in value.inputs:
@@ -216,7 +216,9 @@ def _layout(value: Value) -> str:
     return "" if value.is_row_major else f" strides {_list(value.strides)}"
 
 
-def _declaration(value: Value) -> str:
+def _declaration(value: Size | Value) -> str:
+    if isinstance(value, Size):
+        return f"size {value}"
     if value.is_tensor:
         return f"input {value}: {DTYPES[value.dtype]}{_list(value.shape)}{_layout(value)}"
     if isinstance(value.example, bool | torch.SymBool):

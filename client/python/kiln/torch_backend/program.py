@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import itertools
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from kiln.torch_backend.reader import Graph
 from kiln.torch_backend.region import Region
 from kiln.torch_backend.values import Value
 
+_log = logging.getLogger(__package__)
 _numbers = itertools.count()
 
 
@@ -60,6 +62,8 @@ class Program(internals.Cacheable):
         compilation = current.get(None) or Compilation(Options.parse({}))
         compilation.programs[self.kind] = self
         self.title = f"{self.kind} graph {compilation.number}"
+        for text in (self.plan.host.text, *(code.text for code in self.plan.regions)):
+            _log.debug("%s:\n%s", self.title, text)
         regions = {
             f"region{number}": Region(code, self.title, compilation.options)
             for number, code in enumerate(self.plan.regions)

@@ -48,7 +48,7 @@ os.register_at_fork(after_in_child=lambda: setattr(_Attempt, "_slots", threading
 class Region:
     """Takes a list of arguments, empties it, and returns a list of tensors.
 
-    `on_compiled` is given the native call once that is ready, so that callers can bypass this class.
+    `on_compiled` is given the native call once that is ready, so that callers can bypass this.
     """
 
     def __init__(self, code: RegionCode, title: str, options: Options) -> None:

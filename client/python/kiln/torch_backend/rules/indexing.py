@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from kiln.torch_backend.builder import Builder, require, require_sizes, rule
+from kiln.torch_backend.builder import Builder, computed_as, require, require_sizes, rule
 from kiln.torch_backend.values import Value
 
 aten = torch.ops.aten
@@ -79,3 +79,29 @@ def scatter_reduce(
 @rule(aten.index_add.default)
 def index_add(k: Builder, x: Value, dim: int, index: Value, source: Value, alpha: Any = 1) -> Any:
     return k.index_add(x, dim, index, source, alpha)
+
+
+@rule(aten.put.default)
+def put(k: Builder, x: Value, index: Value, source: Value, accumulate: bool = False) -> Any:
+    flat = k.index_put(k.flatten(x), [k.flatten(index)], k.flatten(source), accumulate)
+    return k.reshape(flat, k.shape)
+
+
+@rule(aten.masked_scatter.default)
+def masked_scatter(k: Builder, x: Value, mask: Value, source: Value) -> Any:
+    require(0 not in source.shape, "the source is empty")
+    chosen = k.flatten(k.expand(mask, k.shape))
+    positions = k.where(chosen, k.sub(k.cumsum(chosen, 0), 1), 0)
+    return k.where(mask, k.reshape(k.index(k.flatten(source), [positions]), k.shape), x)
+
+
+@rule(aten.replication_pad1d_backward, aten.replication_pad2d_backward)
+@rule(aten.replication_pad3d_backward)
+def replication_pad_backward(k: Builder, grad: Value, x: Value, widths: list[Any]) -> Any:
+    require_sizes(widths)
+    folded, shape = k.wide(grad), list(grad.shape)
+    for axis, before in zip(range(-1, -4, -1), widths[::2], strict=False):
+        shape[axis] = x.shape[axis]
+        sources = k.clamp(k.sub(k.arange(0, grad.shape[axis]), before), 0, k.sub(shape[axis], 1))
+        folded = k.index_add(k.full(shape, 0, computed_as(k.dtype)), axis, sources, folded)
+    return folded

@@ -119,6 +119,18 @@ def select_scatter(k: Builder, x: Any, part: Value, dim: int, index: Any) -> Any
     return k.select_scatter(x, k.to(part), dim, index)
 
 
+@rule(aten.diagonal_scatter)
+def diagonal_scatter(
+    k: Builder, x: Value, part: Value, offset: int = 0, first: int = 0, second: int = 1
+) -> Any:
+    last = [first % x.ndim, second % x.ndim]
+    order = [axis for axis in range(x.ndim) if axis not in last] + last
+    steps = k.arange(0, part.shape[-1])
+    indices = [None] * (x.ndim - 2) + [k.add(steps, max(-offset, 0)), k.add(steps, max(offset, 0))]
+    written = k.index_put(k.permute(x, order), indices, k.to(part))
+    return k.permute(written, [order.index(axis) for axis in range(x.ndim)])
+
+
 @rule(aten.slice_backward)
 def slice_backward(k: Builder, grad: Value, shape: Any, *where: Any) -> Any:
     return slice_scatter(k, zeros(k), grad, *where)

@@ -123,6 +123,30 @@ def masked_fill(k: Builder, x: Value, mask: Value, fill: Any) -> Any:
     return k.masked_fill(x, mask, k.to(fill))
 
 
+@rule(aten.fmax)
+def fmax(k: Builder, x: Value, y: Value) -> Any:
+    return k.where(k.logical_or(k.isnan(y), k.gt(x, y)), x, y)
+
+
+@rule(aten.fmin)
+def fmin(k: Builder, x: Value, y: Value) -> Any:
+    return k.where(k.logical_or(k.isnan(y), k.lt(x, y)), x, y)
+
+
+@rule(aten.round.decimals)
+def round_to(k: Builder, x: Value, decimals: int) -> Any:
+    factor = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return k.mul(k.round(k.div(k.wide(x), factor)), factor)
+    return k.div(k.round(k.mul(k.wide(x), factor)), factor)
+
+
+@rule(aten.angle)
+def angle(k: Builder, x: Value) -> Any:
+    real = k.to(x)
+    return k.where(k.lt(real, 0), torch.pi, k.where(k.isnan(real), real, 0))
+
+
 @rule(aten.signbit.default)
 def signbit(k: Builder, x: Value) -> Any:
     return k.lt(k.copysign(1.0, x) if x.dtype.is_floating_point else x, 0)

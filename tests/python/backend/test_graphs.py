@@ -1,0 +1,292 @@
+"""What crosses a graph's boundary: views, updates, sizes, saved tensors and autograd's rules."""
+
+import concurrent.futures
+import functools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from comparing import assert_agrees, compiled, trained
+from torch import randn
+from torch._dynamo.utils import counters
+
+import kiln
+from kiln import torch_backend
+
+
+def outputs_of(text):
+    return [line for line in text.splitlines() if line.startswith("output")]
+
+
+def test_views_that_leave_a_graph_are_not_written(graphs):
+    def f(x):
+        y = x * 2
+        return y, y.t(), y[1:, ::2], x.view(-1), y.sum(0).expand(3, 6)
+
+    x = randn(4, 6)
+    assert_agrees(f, (x,))
+    assert len(outputs_of(graphs[0])) == 2
+    y, transposed, _, flat, _ = compiled(f)(x)
+    assert (transposed.data_ptr(), flat.data_ptr()) == (y.data_ptr(), x.data_ptr())
+
+
+def test_clones_do_not_share_memory():
+    x = randn(5)
+    results = compiled(lambda x: (y := x + 1, y.clone(), x.clone()))(x)
+    assert len({each.data_ptr() for each in (x, *results)}) == 4
+
+
+def test_as_strided_sees_eagers_layout():
+    assert_agrees(lambda x: (x.t() + 1).as_strided((2, 3), (1, 4), 2) * 2, (randn(4, 5),))
+
+
+def test_inputs_are_updated_from_their_old_values():
+    def swap(a, b):
+        old = a.clone()
+        a.copy_(b.t())
+        b.copy_(old * 2)
+        return old.sum()
+
+    assert_agrees(swap, (randn(9, 9), randn(9, 9)))
+
+
+@pytest.mark.parametrize(
+    "views", [lambda x: (x, x), lambda x: (x[1:], x[:-1]), lambda x: (x[::2], x[1::2])]
+)
+def test_aliased_inputs_see_each_others_updates(views):
+    def f(a, b):
+        a.mul_(2)
+        return a + b
+
+    ours, theirs = torch.arange(12.0), torch.arange(12.0)
+    torch.testing.assert_close(compiled(f)(*views(ours)), f(*views(theirs)))
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_an_updated_input_is_not_read_again_by_the_backward_pass():
+    def f(w, state):
+        y = (w * (state + 1)).sin()
+        state.mul_(3)
+        return y
+
+    assert_agrees(f, (trained(7), randn(7)))
+
+
+def test_an_update_invalidates_what_autograd_saved():
+    x, w = randn(4), trained(4)
+    loss = (x * w).sum()
+    compiled(lambda x: x.add_(1))(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_updating_an_output_that_was_saved_is_noticed():
+    y = compiled(lambda x: x.exp().cumsum(0).softmax(0).view(2, 2))(trained(4))
+    y.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_unused_outputs_constant_outputs_and_a_retained_graph():
+    def f(x, w):
+        y = x @ w
+        return y.tanh(), y.argmax(1), y.exp()
+
+    def gradients(function):
+        first, _, _ = function(x, w)
+        return [torch.autograd.grad(first.sum(), w, retain_graph=True) for _ in range(2)]
+
+    x, w = randn(3, 4), trained(4, 5)
+    torch.testing.assert_close(gradients(compiled(f)), gradients(f))
+
+
+def test_a_second_derivative_is_refused():
+    x = trained(3)
+    (slope,) = torch.autograd.grad(compiled(torch.sin)(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        (slope + x).sum().backward()
+
+
+def test_gradients_accumulate_over_several_calls():
+    def run(function):
+        w = torch.ones(4, 4, requires_grad=True)
+        losses = [function(x, w) for x in batches]
+        for loss in losses:
+            loss.backward()
+        return w.grad
+
+    def f(x, w):
+        return (x @ w).tanh().mean()
+
+    batches = randn(3, 2, 4)
+    torch.testing.assert_close(run(compiled(f)), run(f))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference(mode):
+    layer, x = torch.nn.TransformerDecoderLayer(8, 2, 16, batch_first=True).eval(), randn(2, 5, 8)
+    with mode():
+        result = compiled(layer)(x, x)
+        assert not result.requires_grad
+        torch.testing.assert_close(result, layer(x, x))
+
+
+def test_twenty_lengths_compile_each_graph_twice(graphs):
+    def f(ids, table, positions):
+        x = F.embedding(ids, table) + positions[: ids.shape[1]]
+        heads = x.unflatten(-1, (2, -1)).transpose(1, 2)
+        x = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        logits = F.linear(x.transpose(1, 2).flatten(2), table)
+        return F.cross_entropy(logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten())
+
+    weights = trained(11, 8), trained(32, 8)
+    calls = [(torch.randint(11, (3, length)), *weights) for length in range(4, 24)]
+    assert_agrees(f, *calls, subject=compiled(f, dynamic=None), atol=1e-4, rtol=1e-4)
+    assert len(graphs) == 4
+
+
+def test_numbers_that_change_cause_no_compile(graphs):
+    def f(x, scale, shift):
+        return x * scale + shift
+
+    calls = [(randn(5), 0.5 + n, 4 - 3 * n) for n in (0, 2, 3, 4)]
+    assert_agrees(f, *calls, subject=compiled(f, dynamic=True))
+    assert len(graphs) == 1
+
+
+def test_a_size_that_is_guarded_to_be_one_broadcasts():
+    def f(x, y):
+        return x[: x.shape[0] // 2] + y
+
+    assert_agrees(f, (randn(3), randn(5)), (randn(2), randn(4)), subject=compiled(f, dynamic=True))
+
+
+def test_sizes_and_numbers_that_depend_on_data():
+    def f(x):
+        return x[x > 0].exp() * x.sum().item()
+
+    assert_agrees(f, (trained(9),), subject=compiled(f, strict=False))
+
+
+def test_the_default_dtype_is_followed():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_agrees(lambda n: (n / 3, n.sqrt(), n + 0.1), (torch.arange(9),), rtol=1e-14, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((6, 5), {}),
+        ((6, 5), {"reduction": "none", "weight": torch.linspace(1, 2, 5), "ignore_index": 2}),
+        ((3, 5, 4), {"weight": torch.linspace(1, 2, 5), "ignore_index": 2}),
+        ((6, 5), {"reduction": "sum", "label_smoothing": 0.1}),
+    ],
+)
+def test_cross_entropy(shape, options):
+    logits = (randn(shape) + 3e4).requires_grad_()
+    target = torch.randint(5, (shape[0], *shape[2:]))
+    assert_agrees(lambda x, t: F.cross_entropy(x, t, **options), (logits, target))
+
+
+def test_cross_entropy_writes_nothing_as_large_as_its_logits():
+    logits = trained(8, 100)
+    loss = compiled(F.cross_entropy)(logits, torch.arange(8))
+    large = [each for each in loss.grad_fn.saved_tensors if each.numel() > 8]
+    assert [each.data_ptr() for each in large] == [logits.data_ptr()]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"is_causal": True, "enable_gqa": True},
+        {"attn_mask": randn(2, 1, 7, 7), "scale": 0.3, "enable_gqa": True},
+    ],
+)
+def test_attention(options):
+    def f(q, k, v):
+        return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, **options)
+
+    assert_agrees(f, (trained(2, 7, 4, 8), trained(2, 2, 7, 8), trained(2, 2, 7, 8)), strides=False)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        functools.partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=0.01, nesterov=True),
+        functools.partial(torch.optim.AdamW, lr=0.1),
+    ],
+    ids=["SGD", "AdamW"],
+)
+def test_optimizer_steps(make, foreach, graphs):
+    def train(wrap):
+        torch.manual_seed(0)
+        weights = [trained(5, 3), trained(7)]
+        step = wrap(make(weights, foreach=foreach).step)
+        for _ in range(3):
+            for each in weights:
+                each.grad = torch.randn_like(each)
+            step()
+        return weights
+
+    torch.testing.assert_close(
+        train(lambda step: compiled(step, fullgraph=False)), train(lambda step: step)
+    )
+    assert any("updates" in text for text in graphs)
+
+
+def test_calls_from_several_threads():
+    def f(x, w):
+        return (x @ w).softmax(-1).square().sum()
+
+    def gradient(function, x):
+        return torch.autograd.grad(function(x, w), w)
+
+    subject, w, batches = compiled(f), trained(64, 64), randn(32, 50, 64)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(functools.partial(gradient, subject), batches.clone()))
+    torch.testing.assert_close(results, [gradient(f, x) for x in batches])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_run_old_graphs_and_compile_new_ones():
+    def collate(rows):
+        return old(torch.stack(rows)) + compiled(torch.cos)(rows[0])
+
+    old, rows = compiled(torch.sin), randn(4, 3)
+    old(rows[:2].clone())
+    loader = torch.utils.data.DataLoader(
+        rows, 2, num_workers=1, collate_fn=collate, multiprocessing_context="fork", timeout=60
+    )
+    torch.testing.assert_close(list(loader), [x.sin() + x[0].cos() for x in rows.split(2)])
+
+
+def test_graphs_show_in_the_profiler():
+    subject, x = compiled(torch.sin), trained(3)
+    subject(x)
+    with torch.profiler.profile() as profile:
+        subject(x).sum().backward()
+    names = [event.name.rstrip("0123456789") for event in profile.events()]
+    assert {"kiln forward graph ", "kiln backward graph "} <= set(names)
+
+
+def test_a_cached_graph_skips_tracing_and_cc_and_keeps_its_report():
+    def f(x):
+        return (x.tan() * torch.tensor([1.0, 2.0, 3.0])).sort().values.erf()
+
+    def counts():
+        return counters["aot_autograd"]["autograd_cache_hit"], kiln.stats()["compiles"]
+
+    assert_agrees(f, (trained(3),), subject=compiled(f, strict=False))
+    (hits, compiles), report = counts(), torch_backend.fallbacks()
+    torch.compiler.reset()
+    torch_backend.clear_fallbacks()
+    assert_agrees(f, (trained(3),), subject=compiled(f, strict=False))
+    assert counts() == (hits + 1, compiles)
+    assert torch_backend.fallbacks() == report != []
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match="strict"):
+        compiled(f)(trained(3))
