@@ -142,7 +142,7 @@ void text_append(Text *text, const char *bytes, size_t length) {
     text->data[text->length] = '\0';
 }
 
-static void text_print_list(Text *text, const char *format, va_list arguments) {
+void text_print_list(Text *text, const char *format, va_list arguments) {
     char piece[256];
     va_list again;
     va_copy(again, arguments);

@@ -5,6 +5,7 @@
 
 #include "proto/error.h"
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -66,6 +67,7 @@ typedef struct {
 
 void text_append(Text *text, const char *bytes, size_t length);
 PRINTF_LIKE(2) void text_print(Text *text, const char *format, ...);
+void text_print_list(Text *text, const char *format, va_list arguments);
 const char *text_string(const Text *text);
 
 #endif

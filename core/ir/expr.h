@@ -28,10 +28,11 @@ typedef enum {
     EXPR_SYMBOL,     /* Symbol `number`. */
     EXPR_AXIS,       /* Loop variable `number`, in [0, operands[0]). */
     EXPR_TILE_START, /* Where the present tile begins on axis `number`. */
-    EXPR_QUOTIENT,   /* Flooring. A remainder is written a - b * (a / b). */
-    EXPR_MIN,        /* A maximum is written -min(-a, -b). */
-    EXPR_GUARDED,    /* operands[0]; a load through it gives 0 unless it is in [0, operands[1]). */
-    EXPR_CHECKED,    /* The value operands[0]; a fault unless it is in [0, operands[1]). */
+    EXPR_BLOCK_STRIDE, /* Between the rows of the block that a product hands over. */
+    EXPR_QUOTIENT,     /* Flooring. A remainder is written a - b * (a / b). */
+    EXPR_MIN,          /* A maximum is written -min(-a, -b). */
+    EXPR_GUARDED, /* operands[0]; a load through it gives 0 unless it is in [0, operands[1]). */
+    EXPR_CHECKED, /* The value operands[0]; a fault unless it is in [0, operands[1]). */
     /* Values */
     EXPR_CONSTANT,
     EXPR_READ,       /* `tensor` at the indices `operands`. Lowering removes these. */
@@ -53,7 +54,8 @@ enum {
     HAS_FAULT = 2, /* Evaluating it can raise. */
     HAS_GUARD = 4,
     HAS_TEST = 8,
-    HAS_QUOTIENT = 16 /* Of an axis. */
+    HAS_QUOTIENT = 16, /* Of an axis. */
+    HAS_TILE = 32
 };
 
 struct Expr {

@@ -19,6 +19,10 @@ const Expr *index_tile_start(Ir *ir, int position) {
     return size_atom(ir, EXPR_TILE_START, position);
 }
 
+const Expr *index_block_stride(Ir *ir) {
+    return size_atom(ir, EXPR_BLOCK_STRIDE, 0);
+}
+
 /* An atom in [0, its last operand). */
 static const Expr *ranged_atom(Ir *ir, Expr pattern) {
     int64_t most = pattern.operands[pattern.count - 1]->high;

@@ -11,6 +11,7 @@ const Expr *index_symbol(Ir *ir, int symbol);
 /* Loop variable `position`, in [0, extent). Zero if the extent is 1. */
 const Expr *index_axis(Ir *ir, int position, const Expr *extent);
 const Expr *index_tile_start(Ir *ir, int position);
+const Expr *index_block_stride(Ir *ir);
 
 const Expr *index_add(Ir *ir, const Expr *left, const Expr *right);
 const Expr *index_sub(Ir *ir, const Expr *left, const Expr *right);

@@ -40,6 +40,10 @@ static void derive(Ir *ir, Expr *expr) {
     case EXPR_TEST:
         expr->flags |= HAS_TEST;
         break;
+    case EXPR_TILE_START:
+    case EXPR_BLOCK_STRIDE:
+        expr->flags |= HAS_TILE;
+        break;
     case EXPR_QUOTIENT:
         expr->flags |= expr->axes ? HAS_QUOTIENT : 0;
         break;

@@ -88,6 +88,9 @@ static void print(Ir *ir, Text *text, const Expr *expr) {
     case EXPR_TILE_START:
         text_print(text, "%s%" PRId64, expr->kind == EXPR_AXIS ? "i" : "begin", expr->number);
         break;
+    case EXPR_BLOCK_STRIDE:
+        text_print(text, "block_stride");
+        break;
     case EXPR_CONSTANT:
         if (dtype_is_floating(expr->type))
             text_print(text, "%g", expr->real);
@@ -143,7 +146,7 @@ static void print_definition(Ir *ir, Text *text, const Tensor *tensor) {
         EACH (operand, tensor->call->operands)
             if (*operand)
                 text_print(text, " t%d", (*operand)->id);
-    } else if (tensor->kind == TENSOR_MEMORY) {
+    } else if (!tensor->body) {
         text_print(text, "memory");
     } else {
         if (tensor->reduced)

@@ -44,9 +44,9 @@ static Tensor *add_tensor(Ir *ir, Tensor pattern) {
     return tensor;
 }
 
-Tensor *tensor_memory(Ir *ir, KilnDType dtype, Shape shape, const Expr *const *strides) {
-    Tensor *tensor =
-        add_tensor(ir, (Tensor){.kind = TENSOR_MEMORY, .dtype = dtype, .shape = shape});
+Tensor *tensor_memory(Ir *ir, TensorKind kind, KilnDType dtype, Shape shape,
+                      const Expr *const *strides) {
+    Tensor *tensor = add_tensor(ir, (Tensor){.kind = kind, .dtype = dtype, .shape = shape});
     tensor->home = tensor;
     tensor->offset = index_number(ir, 0);
     tensor->strides = strides ? COPY_ARRAY(ir->arena, const Expr *, strides, shape.rank)
@@ -56,10 +56,16 @@ Tensor *tensor_memory(Ir *ir, KilnDType dtype, Shape shape, const Expr *const *s
 
 Tensor *tensor_input(Ir *ir, int position, KilnDType dtype, Shape shape,
                      const Expr *const *strides) {
-    Tensor *tensor = tensor_memory(ir, dtype, shape, strides);
-    tensor->kind = TENSOR_INPUT;
+    Tensor *tensor = tensor_memory(ir, TENSOR_INPUT, dtype, shape, strides);
     tensor->input = position;
     return tensor;
+}
+
+const Expr *tensor_offset(Ir *ir, const Tensor *tensor, const Expr *const *indices) {
+    const Expr *offset = tensor->offset;
+    for (int k = 0; k < tensor->shape.rank; k++)
+        offset = index_add(ir, offset, index_mul(ir, indices[k], tensor->strides[k]));
+    return offset;
 }
 
 static Tensor *defined(Ir *ir, Tensor pattern) {

@@ -19,7 +19,11 @@ typedef enum {
     TENSOR_MAP,
     TENSOR_REDUCTION,
     TENSOR_RESULT, /* Of a call. */
-    TENSOR_MEMORY  /* No definition: an output's buffer, or scratch that a later stage adds. */
+    /* Memory with no definition, which later stages add. */
+    TENSOR_OUTPUT,
+    TENSOR_TEMPORARY, /* In the workspace. */
+    TENSOR_LOCAL,     /* In a worker's scratch, `offset` bytes in. */
+    TENSOR_BLOCK      /* What a product hands to its prologue or epilogue. */
 } TensorKind;
 
 typedef enum {
@@ -55,7 +59,7 @@ struct Tensor {
     ScalarOp combine;
 
     Call *call;
-    int input; /* An input's position. */
+    int input; /* An input's or output's position. */
 
     /* Where its elements lie, if they are kept in memory: in the buffer of `home` (itself, or
      * another tensor), at offset + index . strides. Set for inputs, and by lowering. */
@@ -76,7 +80,11 @@ const Expr **shape_contiguous_strides(Ir *ir, Shape shape);
 /* Null strides mean contiguous. */
 Tensor *tensor_input(Ir *ir, int position, KilnDType dtype, Shape shape,
                      const Expr *const *strides);
-Tensor *tensor_memory(Ir *ir, KilnDType dtype, Shape shape, const Expr *const *strides);
+Tensor *tensor_memory(Ir *ir, TensorKind kind, KilnDType dtype, Shape shape,
+                      const Expr *const *strides);
+
+/* Where the element at `indices` lies in the tensor's home. */
+const Expr *tensor_offset(Ir *ir, const Tensor *tensor, const Expr *const *indices);
 
 /* Equal definitions give one tensor. */
 Tensor *tensor_map(Ir *ir, KilnDType dtype, Shape shape, const Expr *body);

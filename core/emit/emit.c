@@ -1,0 +1,113 @@
+/* Names the functions and deals them out to units that `cc` can compile side by side. */
+#include "core/emit/emit.h"
+
+#include "core/emit/runtime_files.h"
+#include "core/emit/tables.h"
+#include "core/explain/explain.h"
+#include "proto/limits.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    /* A unit costs `cc` as much to start as this much C does to compile. The count grows as the
+     * root of the size, so that few cores lose little and many cores gain much. */
+    UNIT_START_BYTES = 3000,
+    MAX_UNITS = 64,
+    NAMED_OPERATORS = 4
+};
+
+typedef struct {
+    const char *text;
+    unsigned needs;
+} Definition;
+
+typedef struct {
+    Ir *ir;
+    Table by_loops;
+    Table by_body;
+    LIST(Definition) definitions;
+    Text prototypes;
+    size_t bytes;
+} Functions;
+
+static void add_function(Functions *functions, const Target *target, const Loops *loops) {
+    Ir *ir = functions->ir;
+    NamedFunction *named = NEW(ir->arena, NamedFunction);
+    named->function = emit_function(ir, target, loops);
+    const char *body = named->function.body;
+    named->name = table_get(&functions->by_body, body, strlen(body));
+    identity_put(ir->arena, &functions->by_loops, loops, named);
+    if (named->name)
+        return;
+
+    named->name = arena_format(ir->arena, "kiln%d_%s", functions->definitions.count,
+                               kernel_operators(ir, loops->kernel, "_", NAMED_OPERATORS));
+    table_put(ir->arena, &functions->by_body, body, strlen(body), named->name);
+    const char *text =
+        arena_format(ir->arena, "\n/* %s */\nvoid %s(const Tile *tile) {\n%s}\n",
+                     kernel_operators(ir, loops->kernel, ", ", OP_COUNT), named->name, body);
+    PUSH(ir->arena, functions->definitions, {text, named->function.needs});
+    text_print(&functions->prototypes, "KernelFunction %s;\n", named->name);
+    functions->bytes += strlen(text);
+    if (functions->bytes > LIMIT_SOURCE_BYTES)
+        arena_fail(ir->arena, KILN_ERROR_LIMIT, "the graph needs more than %zu MiB of C",
+                   LIMIT_SOURCE_BYTES >> 20);
+}
+
+typedef struct {
+    Text code;
+    unsigned needs;
+} Part;
+
+static const char *with_includes(Arena *arena, const Part *part) {
+    static const struct {
+        unsigned need;
+        const char *header;
+    } headers[] = {{0, "program"},
+                   {0, "vector"},
+                   {NEEDS_MATH_F32, "math_f32"},
+                   {NEEDS_MATH_F64, "math_f64"},
+                   {NEEDS_LONG_SUM, "long_sum"},
+                   {NEEDS_TRANSPOSE, "transpose"}};
+    Text text = {.arena = arena};
+    if (!(part->needs & NEEDS_64_BIT_LANES))
+        text_print(&text, "#define WITHOUT_64_BIT_LANES\n");
+    for (int i = 0; i < COUNT_OF(headers); i++)
+        if ((part->needs & headers[i].need) == headers[i].need)
+            text_print(&text, "#include \"core/runtime/%s.h\"\n", headers[i].header);
+    text_print(&text, "%s", text_string(&part->code));
+    return text.data;
+}
+
+const char *emit(Ir *ir, const Scheduled *scheduled, Compilation *compilation) {
+    Functions functions = {.ir = ir, .prototypes.arena = ir->arena};
+    EACH (step, scheduled->steps)
+        EACH (loops, step->loops)
+            if (*loops)
+                add_function(&functions, scheduled->target, *loops);
+    const char *tables = emit_tables(ir, scheduled, &functions.by_loops, compilation);
+
+    double wanted = sqrt((double)functions.bytes / UNIT_START_BYTES);
+    int count = (int)fmax(1, fmin(fmin(MAX_UNITS, functions.definitions.count), round(wanted)));
+    Part *parts = NEW_ARRAY(ir->arena, Part, count);
+    for (int i = 0; i < count; i++)
+        parts[i].code.arena = ir->arena;
+    Part *lightest = parts;
+    EACH (definition, functions.definitions) {
+        text_print(&lightest->code, "%s", definition->text);
+        lightest->needs |= definition->needs;
+        for (int i = 0; i < count; i++)
+            lightest = parts[i].code.length < lightest->code.length ? &parts[i] : lightest;
+    }
+    text_print(&lightest->code, "\n%s%s", text_string(&functions.prototypes), tables);
+
+    Text all = {.arena = ir->arena};
+    for (int i = 0; i < count; i++) {
+        const char *name = arena_format(ir->arena, "graph%d", i);
+        const char *source = with_includes(ir->arena, &parts[i]);
+        add_generated_unit(ir->arena, compilation, name, source);
+        text_print(&all, "%s/* %s.c */\n%s", i ? "\n" : "", name, source);
+    }
+    return all.data;
+}

@@ -1,0 +1,31 @@
+/* The C function for one set of loops. */
+#ifndef KILN_CORE_EMIT_FUNCTION_H
+#define KILN_CORE_EMIT_FUNCTION_H
+
+#include "core/schedule/schedule.h"
+
+/* A pointer that the function is given. Fixed offsets are passed in it and kept out of the code,
+ * so that the slices of a tensor can share a function. */
+typedef struct {
+    Tensor *buffer;
+    const Expr *offset;
+} Pointer;
+
+enum {
+    NEEDS_64_BIT_LANES = 1,
+    NEEDS_MATH_F32 = 2,
+    NEEDS_MATH_F64 = 4,
+    NEEDS_TRANSPOSE = 8,
+    NEEDS_LONG_SUM = 16
+};
+
+typedef struct {
+    const char *body; /* Between the braces. */
+    LIST(Pointer) pointers;
+    LIST(int) sites; /* The node of each place that can raise. */
+    unsigned needs;
+} Function;
+
+Function emit_function(Ir *ir, const Target *target, const Loops *loops);
+
+#endif

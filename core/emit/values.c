@@ -1,0 +1,206 @@
+/* Values and stores as calls to the functions of core/runtime/vector.h. */
+#include "core/emit/writer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static const char *number_code(Writer *writer, const Expr *constant) {
+    if (!dtype_is_floating(constant->type)) {
+        if (constant->type == KILN_U64 || constant->number == INT64_MIN)
+            return formatted(writer, "0x%" PRIx64 "U", (uint64_t)constant->number);
+        return formatted(writer, "%" PRId64, constant->number);
+    }
+    double value = constant->real;
+    bool is_single = constant->type == KILN_F32;
+    const char *suffix = is_single ? "f" : "";
+    if (!isfinite(value))
+        return formatted(writer, isnan(value) ? "%s__builtin_nan%s(\"\")" : "%s__builtin_inf%s()",
+                         signbit(value) ? "-" : "", suffix);
+    const char *digits = formatted(writer, "%.*g", is_single ? 9 : 17, value);
+    return formatted(writer, "%s%s%s", digits, strpbrk(digits, ".e") ? "" : ".0", suffix);
+}
+
+/* How far an index moves from one lane to the next; null if lanes must be taken one by one. */
+static const Expr *lane_stride(Writer *writer, const Expr *index) {
+    if (!is_vector(writer, index))
+        return index_number(writer->ir, 0);
+    return index_stride(writer->ir, index, writer->loops->vector_axis);
+}
+
+static const char *load_code(Writer *writer, const Expr *load, const Expr *stride, int copy) {
+    const Expr *offset = load->operands[0];
+    const char *dtype = type_name(load->tensor->dtype);
+    const char *address = address_code(writer, load->tensor, offset, copy);
+    const char *code = NULL;
+    if (index_is(stride, 0))
+        code = formatted(writer, "broadcast_%s(%s)", dtype, address);
+    else if (index_is(stride, 1))
+        code = formatted(writer, "load_%s(%s, %s)", dtype, address, writer->lanes);
+    else
+        code = formatted(writer, "load_strided_%s(%s, %s, %s)", dtype, address,
+                         index_code(writer, stride), writer->lanes);
+    const char *guard = guard_code(writer, offset);
+    return guard ? formatted(writer, "%s ? %s : splat_%s(0)", guard, code, type_name(load->type))
+                 : code;
+}
+
+static const char *ramp_code(Writer *writer, const Expr *value, const Expr *stride, int copy) {
+    const char *start = index_code_for_copy(writer, value->operands[0], copy);
+    bool is_test = value->kind == EXPR_TEST;
+    if (!index_is(stride, 0))
+        return formatted(writer, "ramp_%s(%s, %s)",
+                         is_test ? scalar_op_name(value->op) : type_name(value->type), start,
+                         index_code(writer, stride));
+    if (is_test)
+        return formatted(writer, "splat_bool(%s %s 0)", start, value->op == OP_lt ? "<" : "==");
+    return formatted(writer, "splat_%s(%s)", type_name(value->type), start);
+}
+
+static const char *lane_code(Writer *writer, const Expr *value) {
+    const Expr *index = value->operands[0];
+    if (value->kind == EXPR_FROM_INDEX)
+        return index_code(writer, index);
+    if (value->kind == EXPR_TEST)
+        return formatted(writer, "%s %s 0", index_code(writer, index),
+                         value->op == OP_lt ? "<" : "==");
+    const char *address = address_code(writer, value->tensor, index, 0);
+    const char *guard = guard_code(writer, index);
+    return guard ? formatted(writer, "%s ? *(%s) : 0", guard, address)
+                 : formatted(writer, "*(%s)", address);
+}
+
+/* Fills an array with the value's lanes, one by one, and returns its name. */
+static const char *write_lane_loop(Writer *writer, const Expr *value, KilnDType dtype) {
+    const char *name = new_variable(writer, "lanes", false)->name;
+    const char *count = writer->copies > 1 ? formatted(writer, "%d * LANES", writer->copies) : NULL;
+    write_line(writer, "element_%s %s[%s];", type_name(dtype), name, count ? count : "LANES");
+    write_line(writer, "for (int lane = 0; lane < %s; lane++) {", count ? count : writer->lanes);
+    int scope = open_scope(writer);
+    writer->in_lane_loop = true;
+    const char *code = lane_code(writer, value);
+    write_line(writer, "%s[lane] = %s;", name, code);
+    writer->in_lane_loop = false;
+    close_scope(writer, scope);
+    return name;
+}
+
+/* Loads, tests and aranges: the values that are made from an index. */
+static void indexed_codes(Writer *writer, const Expr *value, int copies, const char **codes) {
+    const int64_t most_ramp_step = 1 << 23;
+    const Expr *stride = lane_stride(writer, value->operands[0]);
+    if (stride && value->kind == EXPR_TEST &&
+        (stride->low < -most_ramp_step || stride->high > most_ramp_step))
+        stride = NULL;
+    KilnDType dtype = value->kind == EXPR_LOAD ? value->tensor->dtype : value->type;
+    const char *array = stride ? NULL : write_lane_loop(writer, value, dtype);
+    for (int copy = 0; copy < copies; copy++) {
+        if (array)
+            codes[copy] = formatted(writer, "load_%s(&%s[%d * LANES], %s)", type_name(dtype), array,
+                                    copy, writer->lanes);
+        else if (value->kind == EXPR_LOAD)
+            codes[copy] = load_code(writer, value, stride, copy);
+        else
+            codes[copy] = ramp_code(writer, value, stride, copy);
+    }
+}
+
+static const char *computed_code(Writer *writer, const Expr *value, int copy) {
+    const Expr *last = value->operands[value->count - 1];
+    Text operands = {.arena = writer->ir->arena};
+    for (int i = 0; i < value->count; i++) {
+        const char *operand = value_code(writer, value->operands[i], copy);
+        text_print(&operands, "%s%s", i ? ", " : "", operand);
+    }
+    switch (value->kind) {
+    case EXPR_APPLY:
+        return formatted(writer, "%s_%s(%s)", scalar_op_name(value->op), type_name(last->type),
+                         operands.data);
+    case EXPR_CAST:
+        return formatted(writer, "cast_%s_%s(%s)", type_name(last->type), type_name(value->type),
+                         operands.data);
+    case EXPR_NARROW:
+        return formatted(writer, "narrow_%s(%s)", type_name((KilnDType)value->number),
+                         operands.data);
+    case EXPR_BITCAST:
+        return formatted(writer, "from_bits_%s(bits_%s(%s))",
+                         type_name((KilnDType)value->other_number),
+                         type_name((KilnDType)value->number), operands.data);
+    case EXPR_DIVISOR:
+        return operands.data;
+    default:
+        arena_fail(writer->ir->arena, KILN_ERROR_INTERNAL, "a value is used before its pass");
+    }
+}
+
+static void write_divisor_check(Writer *writer, const Expr *divisor, const char *name) {
+    const char *type = type_name(divisor->type);
+    const char *zeros = formatted(writer, "eq_%s(%s, splat_%s(0))", type, name, type);
+    if (is_vector(writer, divisor) && strcmp(writer->lanes, "LANES") != 0)
+        zeros = formatted(writer, "bitwise_and_bool(%s, first_lanes(%s))", zeros, writer->lanes);
+    write_fault(writer, divisor, formatted(writer, "any_lane(%s)", zeros),
+                "KILN_FAULT_ZERO_DIVISION, 0, 0");
+}
+
+static const Expr *stashed_earlier(const Writer *writer, const Expr *value) {
+    EACH (stash, writer->loops->stashes)
+        if (stash->value == value && stash->pass < writer->pass)
+            return stash->place;
+    return value;
+}
+
+static Variable *write_value(Writer *writer, const Expr *value) {
+    const char *codes[MAX_UNROLL];
+    int copies = is_vector(writer, value) ? writer->copies : 1;
+    if (value->operands[0]->type == TYPE_INDEX)
+        indexed_codes(writer, value, copies, codes);
+    else
+        for (int copy = 0; copy < copies; copy++)
+            codes[copy] = computed_code(writer, value, copy);
+
+    Variable *variable = new_variable(writer, "v", copies > 1);
+    bind_variable(writer, value, variable);
+    for (int copy = 0; copy < copies; copy++) {
+        const char *name = copy_name(writer, variable, copy);
+        write_line(writer, "v%s %s = %s;", type_name(value->type), name, codes[copy]);
+        if (value->kind == EXPR_DIVISOR)
+            write_divisor_check(writer, value, name);
+    }
+    if (expr_is_maths(value))
+        writer->function.needs |= value->type == KILN_F32 ? NEEDS_MATH_F32 : NEEDS_MATH_F64;
+    return variable;
+}
+
+const char *value_code(Writer *writer, const Expr *value, int copy) {
+    if (dtype_info[value->type].bytes == 8)
+        writer->function.needs |= NEEDS_64_BIT_LANES;
+    if (value->kind == EXPR_CONSTANT)
+        return formatted(writer, "splat_%s(%s)", type_name(value->type),
+                         number_code(writer, value));
+    value = stashed_earlier(writer, value);
+    Variable *variable = find_variable(writer, value);
+    return copy_name(writer, variable ? variable : write_value(writer, value), copy);
+}
+
+const Expr *stored_value(const Store *store) {
+    const Expr *value = store->value;
+    /* A store rounds or wraps by itself. */
+    bool is_narrowed = value->kind == EXPR_NARROW && value->number == store->buffer->dtype;
+    return is_narrowed ? value->operands[0] : value;
+}
+
+void write_store(Writer *writer, const Store *store) {
+    const Expr *stride = lane_stride(writer, store->offset);
+    const char *dtype = type_name(store->buffer->dtype);
+    bool is_wide = is_vector(writer, store->offset);
+    for (int copy = 0; copy < (is_wide ? writer->copies : 1); copy++) {
+        const char *value = value_code(writer, stored_value(store), copy);
+        const char *address = address_code(writer, store->buffer, store->offset, copy);
+        if (!is_wide || index_is(stride, 1))
+            write_line(writer, "store_%s(%s, %s, %s);", dtype, address, value,
+                       is_wide ? writer->lanes : "1");
+        else
+            write_line(writer, "store_strided_%s(%s, %s, %s, %s);", dtype, address,
+                       index_code(writer, stride), value, writer->lanes);
+    }
+}

@@ -1,0 +1,209 @@
+#include "core/fuse/merge.h"
+
+#include "core/fuse/fuse.h"
+
+enum {
+    /* `cc` is worse than linear in a function's size, and a core tracks only so many streams. */
+    MAX_KERNEL_EXPRS = 400,
+    MAX_KERNEL_HEIGHT = 250,
+    MAX_KERNEL_STORES = 24
+};
+
+/* One of two nests whose axes are being matched, from the innermost out. */
+typedef struct {
+    const Nest *nest;
+    AxisMask unmatched; /* Axes that the other nest lacks. */
+    int axis;
+    const Expr *remaining; /* Of that axis's extent. */
+    int owners[MAX_AXES];  /* Which of its axes each common axis is a part of, or -1. */
+} Side;
+
+static void advance(Side *side) {
+    side->axis--;
+    side->remaining = side->axis >= 0 ? side->nest->extents[side->axis] : NULL;
+}
+
+static bool is_unmatched(const Side *side) {
+    return side->axis >= 0 && side->unmatched & axis_bit(side->axis);
+}
+
+static bool is_reduced(const Side *side) {
+    return side->nest->reduced & axis_bit(side->axis);
+}
+
+/* The extent of the next common axis, or null if the two do not line up. */
+static const Expr *next_extent(Ir *ir, const Side *left, const Side *right) {
+    if (is_unmatched(left) || is_unmatched(right))
+        return is_unmatched(left) ? left->remaining : right->remaining;
+    if (left->axis < 0 || right->axis < 0 ||
+        (left->nest->reduced && right->nest->reduced && is_reduced(left) != is_reduced(right)))
+        return NULL;
+    if (index_exact_div(ir, left->remaining, right->remaining))
+        return right->remaining;
+    return index_exact_div(ir, right->remaining, left->remaining) ? left->remaining : NULL;
+}
+
+/* The coarsest axes of which each side's are runs, innermost first. */
+static bool refine(Ir *ir, Side sides[2], Nest *reversed) {
+    advance(&sides[0]);
+    advance(&sides[1]);
+    while (sides[0].axis >= 0 || sides[1].axis >= 0) {
+        const Expr *extent = next_extent(ir, &sides[0], &sides[1]);
+        if (!extent || index_is(extent, 0) || reversed->rank == MAX_AXES - 1)
+            return false;
+        bool is_lone = is_unmatched(&sides[0]) || is_unmatched(&sides[1]);
+        for (Side *side = sides; side < sides + 2; side++) {
+            bool takes_part = !is_lone || is_unmatched(side);
+            side->owners[reversed->rank] = takes_part ? side->axis : -1;
+            if (!takes_part)
+                continue;
+            reversed->reduced |= is_reduced(side) ? axis_bit(reversed->rank) : 0;
+            side->remaining = index_exact_div(ir, side->remaining, extent);
+            if (index_is(side->remaining, 1))
+                advance(side);
+        }
+        reversed->extents[reversed->rank++] = extent;
+    }
+    return true;
+}
+
+static Nest moved_to(Ir *ir, const Side *side, Nest domain) {
+    const Expr *axes[MAX_AXES];
+    for (int k = 0; k < side->nest->rank; k++)
+        axes[k] = index_number(ir, 0);
+    for (int k = 0; k < domain.rank; k++) {
+        int owner = side->owners[domain.rank - 1 - k];
+        if (owner >= 0)
+            axes[owner] = index_add(ir, index_mul(ir, axes[owner], domain.extents[k]),
+                                    index_axis(ir, k, domain.extents[k]));
+    }
+    return nest_substitute(ir, side->nest, domain, axes);
+}
+
+/* Moves both nests to common axes. A nest with no reduction may match the other's rows alone. */
+static bool align(Ir *ir, Nest *first, Nest *second, bool by_rows) {
+    Side sides[] = {{first, by_rows ? first->reduced : 0, first->rank, NULL, {0}},
+                    {second, by_rows ? second->reduced : 0, second->rank, NULL, {0}}};
+    Nest reversed = {0};
+    if ((by_rows && !first->reduced == !second->reduced) || !refine(ir, sides, &reversed))
+        return false;
+    Nest domain = {.rank = reversed.rank};
+    for (int k = 0; k < domain.rank; k++) {
+        domain.extents[k] = reversed.extents[domain.rank - 1 - k];
+        domain.reduced |= reversed.reduced & axis_bit(domain.rank - 1 - k) ? axis_bit(k) : 0;
+    }
+    *first = moved_to(ir, &sides[0], domain);
+    *second = moved_to(ir, &sides[1], domain);
+    return true;
+}
+
+/* A product's axes are fixed, so the consumer's are worked out from them. */
+static bool align_to_product(Ir *ir, const Nest *product, Nest *consumer) {
+    Shape shape = nest_shape(product);
+    if (consumer->reduced || shape_count(ir, shape) != shape_count(ir, nest_shape(consumer)))
+        return false;
+    const Expr *axes[MAX_AXES];
+    index_unflatten(ir, index_flatten(ir, shape.rank, shape.sizes, shape_axes(ir, shape)),
+                    consumer->rank, consumer->extents, axes);
+    *consumer = nest_substitute(ir, consumer, *product, axes);
+    return nest_runs_along_rows(ir, consumer);
+}
+
+typedef struct {
+    const Nest *producer;
+    bool forwarded;
+    bool is_misaligned; /* Some load wants an element that another point stores. */
+} Forwarding;
+
+static const Expr *forward_load(Rewriter *rewriter, const Expr *expr) {
+    Forwarding *forwarding = rewriter->context;
+    if (expr->kind != EXPR_LOAD)
+        return NULL;
+    EACH (store, forwarding->producer->stores) {
+        if (store->buffer != expr->tensor)
+            continue;
+        forwarding->is_misaligned |= store->offset != expr->operands[0];
+        forwarding->forwarded = true;
+        /* Rounded, so that every reader sees one value whichever kernel it is in. */
+        return expr_cast(rewriter->ir, store->buffer->dtype, store->value);
+    }
+    return NULL;
+}
+
+static bool share_a_load(Ir *ir, const Nest *first, const Nest *second) {
+    AccessList mine = nest_accesses(ir, first);
+    AccessList theirs = nest_accesses(ir, second);
+    EACH (left, mine)
+        EACH (right, theirs)
+            if (left->buffer == right->buffer && left->offset == right->offset &&
+                left->offset->axes == nest_all_axes(first))
+                return true;
+    return false;
+}
+
+static int tallest(const Nest *nest) {
+    int height = 0;
+    EACH (store, nest->stores)
+        height = store->value->height > height ? store->value->height : height;
+    return height;
+}
+
+static bool may_merge(const Kernel *first, const Kernel *second) {
+    bool is_piecewise = first->is_piecewise || second->is_piecewise;
+    if (second->call || (first->call && first->call->kind != CALL_PRODUCT))
+        return false;
+    if (is_piecewise && (first->call || first->nest.reduced || second->nest.reduced))
+        return false;
+    return first->nest.stores.count + second->nest.stores.count <= MAX_KERNEL_STORES &&
+           tallest(&first->nest) + tallest(&second->nest) <= MAX_KERNEL_HEIGHT;
+}
+
+bool merge_kernels(Ir *ir, Kernel *first, const Kernel *second) {
+    if (!may_merge(first, second))
+        return false;
+    Nest producer = first->nest;
+    Nest consumer = second->nest;
+    if (first->call
+            ? !align_to_product(ir, &producer, &consumer)
+            : !align(ir, &producer, &consumer, false) && !align(ir, &producer, &consumer, true))
+        return false;
+
+    Forwarding forwarding = {.producer = &producer};
+    Rewriter rewriter = {.ir = ir, .replace = forward_load, .context = &forwarding};
+    consumer = nest_rewrite(&rewriter, &consumer, consumer);
+    if (forwarding.is_misaligned ||
+        !(forwarding.forwarded || share_a_load(ir, &producer, &consumer)))
+        return false;
+
+    Nest merged = nest_over(nest_shape(&producer), producer.reduced);
+    EACH (store, producer.stores)
+        PUSH(ir->arena, merged.stores, *store);
+    EACH (store, consumer.stores)
+        PUSH(ir->arena, merged.stores, *store);
+    if (nest_exprs(ir, &merged).count > MAX_KERNEL_EXPRS ||
+        (nest_revisits_rows(&merged) && reduction_splits(&merged)))
+        return false;
+
+    first->nest = merged;
+    first->is_piecewise |= second->is_piecewise;
+    EACH (node, second->nodes)
+        PUSH(ir->arena, first->nodes, *node);
+    return true;
+}
+
+bool reduction_splits(const Nest *nest) {
+    if (!nest->reduced)
+        return false;
+    double rows = nest_points(nest, ~nest->reduced);
+    double length = nest_points(nest, nest->reduced);
+    bool may_be_long = false;
+    for (int k = 0; k < nest->rank; k++)
+        may_be_long |= nest->reduced & axis_bit(k) && !index_is_number(nest->extents[k]);
+
+    if (nest->reduced & axis_bit(nest->rank - 1))
+        return rows < 64 && (may_be_long || length >= (rows < 8 ? 16384 : 262144));
+    /* Down columns. */
+    if (nest_revisits_rows(nest))
+        return length > 64 && rows * length > 65536 && (rows < 1024 || length > 1024);
+    return length > 64 && rows * length > 65536;
+}

@@ -1,0 +1,100 @@
+#include "core/ir/nest.h"
+
+Nest nest_over(Shape shape, AxisMask reduced) {
+    Nest nest = {.rank = shape.rank, .reduced = reduced};
+    for (int k = 0; k < shape.rank; k++)
+        nest.extents[k] = shape.sizes[k];
+    return nest;
+}
+
+double nest_points(const Nest *nest, AxisMask axes) {
+    double points = 1;
+    for (int k = 0; k < nest->rank; k++)
+        if (axes & axis_bit(k))
+            points *= index_estimate(nest->extents[k]);
+    return points;
+}
+
+ExprList nest_exprs(Ir *ir, const Nest *nest) {
+    ExprList roots = {0};
+    EACH (store, nest->stores) {
+        PUSH(ir->arena, roots, store->value);
+        PUSH(ir->arena, roots, store->offset);
+    }
+    return expr_collect(ir, roots.count, roots.items);
+}
+
+AccessList nest_accesses(Ir *ir, const Nest *nest) {
+    AccessList accesses = {0};
+    EACH (store, nest->stores)
+        PUSH(ir->arena, accesses, {store->buffer, store->offset, true});
+    ExprList exprs = nest_exprs(ir, nest);
+    EACH (expr, exprs)
+        if ((*expr)->kind == EXPR_LOAD)
+            PUSH(ir->arena, accesses, {(*expr)->tensor, (*expr)->operands[0], false});
+    return accesses;
+}
+
+bool nest_revisits_rows(const Nest *nest) {
+    EACH (store, nest->stores)
+        if (store->value->passes > (store->offset->axes & nest->reduced ? 0 : 1))
+            return true;
+    return false;
+}
+
+bool nest_runs_along_rows(Ir *ir, const Nest *nest) {
+    AccessList accesses = nest_accesses(ir, nest);
+    EACH (access, accesses) {
+        const Expr *stride = index_stride(ir, access->offset, nest->rank - 1);
+        if (!stride || !(index_is(stride, 0) || index_is(stride, 1)))
+            return false;
+    }
+    return true;
+}
+
+Nest nest_rewrite(Rewriter *rewriter, const Nest *nest, Nest domain) {
+    Nest result = nest_over(nest_shape(&domain), domain.reduced);
+    EACH (store, nest->stores) {
+        const Expr *offset = expr_rewrite(rewriter, store->offset);
+        PUSH(rewriter->ir->arena, result.stores,
+             {store->buffer, offset, expr_rewrite(rewriter, store->value)});
+    }
+    return result;
+}
+
+Nest nest_substitute(Ir *ir, const Nest *nest, Nest domain, const Expr *const *axes) {
+    Substitution substitution = {axes, domain.reduced};
+    Rewriter rewriter = substituting(ir, &substitution);
+    return nest_rewrite(&rewriter, nest, domain);
+}
+
+static void add_loaded(Ir *ir, const Nest *nest, TensorList *buffers) {
+    AccessList accesses = nest_accesses(ir, nest);
+    EACH (access, accesses)
+        if (!access->is_store && access->buffer->kind != TENSOR_BLOCK)
+            PUSH(ir->arena, *buffers, access->buffer);
+}
+
+TensorList kernel_reads(Ir *ir, const Kernel *kernel) {
+    TensorList buffers = {0};
+    add_loaded(ir, &kernel->nest, &buffers);
+    for (int i = 0; kernel->call && i < kernel->call->operands.count; i++) {
+        const CallOperand *operand = &kernel->operands.items[i];
+        if (operand->buffer)
+            PUSH(ir->arena, buffers, operand->buffer);
+        if (operand->prologue)
+            add_loaded(ir, operand->prologue, &buffers);
+    }
+    return buffers;
+}
+
+TensorList kernel_writes(Ir *ir, const Kernel *kernel) {
+    TensorList buffers = {0};
+    EACH (store, kernel->nest.stores)
+        PUSH(ir->arena, buffers, store->buffer);
+    if (kernel->call)
+        for (int i = kernel->call->operands.count; i < kernel->operands.count; i++)
+            if (kernel->operands.items[i].buffer)
+                PUSH(ir->arena, buffers, kernel->operands.items[i].buffer);
+    return buffers;
+}

@@ -1,0 +1,180 @@
+#include "core/lower/lowering.h"
+
+enum {
+    /* Past these an expression is stored, which keeps time linear and recursion shallow. */
+    MAX_INLINED_SIZE = 120,
+    MAX_INLINED_HEIGHT = 100,
+    /* Arithmetic that costs no more than a store and a load. */
+    CHEAP_ARITHMETIC = 2,
+    /* Arithmetic on scalars happens once a tile. */
+    CHEAP_SCALAR_ARITHMETIC = 100
+};
+
+static void gather_nodes(Lowering *lowering, Kernel *kernel, const Tensor *tensor, int depth) {
+    Usage *usage = &lowering->usage[tensor->id];
+    int stamp = lowering->result.kernels.count + 1;
+    if (!tensor->body || usage->is_stored || usage->gathered_by == stamp ||
+        depth > MAX_INLINED_HEIGHT)
+        return;
+    usage->gathered_by = stamp;
+    ExprList exprs = expr_collect(lowering->ir, 1, &tensor->body);
+    EACH (expr, exprs)
+        if ((*expr)->kind == EXPR_READ)
+            gather_nodes(lowering, kernel, (*expr)->tensor, depth + 1);
+    if (tensor->node >= 0 && !tensor_is_view(tensor))
+        PUSH(lowering->ir->arena, kernel->nodes, tensor->node);
+}
+
+Kernel *add_kernel(Lowering *lowering, Kernel *kernel, int count, Tensor *const *sources) {
+    for (int i = 0; i < count; i++)
+        if (sources[i])
+            gather_nodes(lowering, kernel, sources[i], 0);
+    PUSH(lowering->ir->arena, lowering->result.kernels, kernel);
+    return kernel;
+}
+
+const Expr *load_from_home(Ir *ir, const Tensor *tensor) {
+    return expr_load(ir, tensor->home, tensor_offset(ir, tensor, shape_axes(ir, tensor->shape)));
+}
+
+/* A kernel that stores `value` in the home of `tensor`; null if there is nothing to do. */
+static Kernel *storing(Ir *ir, const Tensor *tensor, const Expr *value) {
+    const Expr *place = load_from_home(ir, tensor);
+    if (place == value || index_is(shape_count(ir, tensor->shape), 0))
+        return NULL;
+    Nest nest = nest_over(tensor->reduced ? tensor->domain : tensor->shape, tensor->reduced);
+    for (int k = 0; k < nest.rank; k++)
+        if (tensor->kind == TENSOR_MAP && !(place->axes & axis_bit(k)) &&
+            tensor->home->kind == TENSOR_TEMPORARY)
+            nest.extents[k] = index_number(ir, 1);
+    PUSH(ir->arena, nest.stores, {tensor->home, place->operands[0], value});
+    Kernel *kernel = NEW(ir->arena, Kernel);
+    kernel->nest = nest_normalise(ir, &nest);
+    return kernel;
+}
+
+Kernel *lower_copy(Ir *ir, Tensor *from, Tensor *to) {
+    return storing(ir, to, load_from_home(ir, from));
+}
+
+void store_as(Lowering *lowering, Tensor *source, const Tensor *destination) {
+    const Usage *usage = &lowering->usage[source->id];
+    const Expr *value = usage->element;
+    if (!usage->is_stored)
+        value = expr_reduce(lowering->ir, source->combine, source->reduced, value);
+    Kernel *kernel = storing(lowering->ir, destination, value);
+    if (kernel)
+        add_kernel(lowering, kernel, 1, &source)->is_piecewise = usage->is_piecewise;
+}
+
+void store_tensor(Lowering *lowering, Tensor *tensor) {
+    Usage *usage = &lowering->usage[tensor->id];
+    if (usage->is_stored)
+        return;
+    if (!tensor->home)
+        place_in_workspace(lowering->ir, tensor, usage->element);
+    store_as(lowering, tensor, tensor);
+    usage->element = load_from_home(lowering->ir, tensor);
+    usage->is_stored = true;
+    usage->is_piecewise = false;
+}
+
+static const Expr *replace_read(Rewriter *rewriter, const Expr *expr) {
+    if (!(expr->flags & HAS_READ))
+        return expr;
+    if (expr->kind != EXPR_READ)
+        return NULL;
+    const Lowering *lowering = rewriter->context;
+    const Expr *indices[MAX_TENSOR_RANK];
+    bool moves = false;
+    for (int k = 0; k < expr->count; k++) {
+        indices[k] = expr_rewrite(rewriter, expr->operands[k]);
+        moves |= indices[k] != index_axis(rewriter->ir, k, expr->tensor->shape.sizes[k]);
+    }
+    const Expr *element = lowering->usage[expr->tensor->id].element;
+    return moves ? expr_substitute(rewriter->ir, element, indices) : element;
+}
+
+/* Whether a read's source must not be computed in place. */
+static bool must_load(const Usage *source, const Tensor *reader, const Expr *read) {
+    /* An untaken branch must not raise, and only loops that are not reduced split at a cat. */
+    if (reader->body->flags & HAS_TEST && source->element->flags & HAS_FAULT)
+        return true;
+    return source->is_piecewise && (reader->reduced || read->flags & HAS_FAULT);
+}
+
+static void define_element(Lowering *lowering, const Tensor *tensor) {
+    const Expr *body = tensor->body;
+    bool is_piecewise = body->kind == EXPR_APPLY && body->op == OP_where && !tensor->reduced &&
+                        body->flags & HAS_READ && body->operands[0]->flags & HAS_TEST &&
+                        !(body->operands[0]->flags & HAS_READ);
+    ExprList exprs = expr_collect(lowering->ir, 1, &body);
+    EACH (expr, exprs) {
+        if ((*expr)->kind != EXPR_READ)
+            continue;
+        const Usage *source = &lowering->usage[(*expr)->tensor->id];
+        if (must_load(source, tensor, *expr))
+            store_tensor(lowering, (*expr)->tensor);
+        is_piecewise |= source->is_piecewise;
+    }
+    Rewriter inliner = {.ir = lowering->ir, .replace = replace_read, .context = lowering};
+    Usage *usage = &lowering->usage[tensor->id];
+    usage->element = expr_rewrite(&inliner, body);
+    usage->is_piecewise = is_piecewise && usage->element->flags & HAS_TEST;
+}
+
+static bool is_worth_storing(Ir *ir, const Tensor *tensor, const Usage *usage) {
+    const Expr *element = usage->element;
+    if (tensor->reduced || tensor->home || element->height > MAX_INLINED_HEIGHT)
+        return true;
+    Weight weight = weigh(ir, element);
+    if (weight.size > MAX_INLINED_SIZE)
+        return true;
+    if (tensor_is_view(tensor) || element->kind == EXPR_CONSTANT)
+        return false;
+    if (usage->feeds_call && usage->uses > 1 && usage->reuse > 0.99)
+        return true;
+    if (!element->axes)
+        return usage->uses > 1 && weight.arithmetic > CHEAP_SCALAR_ARITHMETIC;
+    return usage->reuse > 1.01 && (weight.arithmetic > CHEAP_ARITHMETIC || weight.whole_loads > 1);
+}
+
+static void lower_tensor(Lowering *lowering, Tensor *tensor) {
+    Usage *usage = &lowering->usage[tensor->id];
+    if (tensor->kind == TENSOR_INPUT) {
+        usage->element = load_from_home(lowering->ir, tensor);
+        usage->is_stored = true;
+    } else if (tensor->call && tensor->call->anchor == tensor) {
+        lower_call(lowering, tensor->call);
+    } else if (tensor->body) {
+        define_element(lowering, tensor);
+        if (is_worth_storing(lowering->ir, tensor, usage))
+            store_tensor(lowering, tensor);
+    }
+}
+
+Kernels lower(Ir *ir) {
+    int defined = ir->tensors.count;
+    Lowering lowering = {.ir = ir, .usage = NEW_ARRAY(ir->arena, Usage, defined)};
+    count_uses(&lowering);
+
+    EACH (output, ir->outputs) {
+        Tensor *value = output->value;
+        Tensor *buffer =
+            tensor_memory(ir, TENSOR_OUTPUT, value->dtype, value->shape, output->strides);
+        buffer->input = lowering.result.outputs.count;
+        PUSH(ir->arena, lowering.result.outputs, buffer);
+        place_in_output(ir, value, buffer);
+    }
+    for (int id = 0; id < defined; id++)
+        if (lowering.usage[id].uses)
+            lower_tensor(&lowering, ir->tensors.items[id]);
+    for (int i = 0; i < ir->outputs.count; i++) {
+        Tensor *value = ir->outputs.items[i].value;
+        const Expr *element = lowering.usage[value->id].element;
+        Tensor *buffer = lowering.result.outputs.items[i];
+        if (element->kind != EXPR_LOAD || element->tensor != buffer)
+            store_as(&lowering, value, buffer);
+    }
+    return lowering.result;
+}

@@ -1,0 +1,74 @@
+/* How much each tensor is used, and how much an expression costs. */
+#include "core/lower/lowering.h"
+
+#include <math.h>
+
+bool tensor_is_view(const Tensor *tensor) {
+    return tensor->kind == TENSOR_MAP && tensor->body->kind == EXPR_READ &&
+           !(tensor->body->flags & HAS_FAULT) && tensor->body->tensor->dtype == tensor->dtype;
+}
+
+static double estimated_count(Shape shape) {
+    Nest nest = nest_over(shape, 0);
+    return fmax(1, nest_points(&nest, nest_all_axes(&nest)));
+}
+
+static void add_uses(Usage *usage, int uses, double reuse, bool feeds_call) {
+    usage->uses = usage->uses + uses > 2 ? 2 : usage->uses + uses;
+    usage->reuse += reuse;
+    usage->feeds_call |= feeds_call;
+}
+
+static void count_reads(Lowering *lowering, const Tensor *reader) {
+    Usage through = {.uses = 1, .reuse = 1};
+    if (tensor_is_view(reader))
+        through = lowering->usage[reader->id];
+    bool is_cat = reader->body->kind == EXPR_APPLY && reader->body->op == OP_where &&
+                  reader->body->operands[0]->kind == EXPR_TEST;
+    ExprList exprs = expr_collect(lowering->ir, 1, &reader->body);
+    EACH (expr, exprs) {
+        if ((*expr)->kind != EXPR_READ)
+            continue;
+        const Tensor *source = (*expr)->tensor;
+        double share = estimated_count(reader->domain) / estimated_count(source->shape);
+        add_uses(&lowering->usage[source->id], through.uses,
+                 through.reuse * (is_cat ? fmin(1, share) : share), through.feeds_call);
+    }
+}
+
+void count_uses(Lowering *lowering) {
+    Ir *ir = lowering->ir;
+    EACH (output, ir->outputs)
+        add_uses(&lowering->usage[output->value->id], 1, 1, false);
+    for (int id = ir->tensors.count - 1; id >= 0; id--) {
+        const Tensor *tensor = ir->tensors.items[id];
+        const Call *call = tensor->call;
+        if (call && call->kind == CALL_EXTERN)
+            add_uses(&lowering->usage[id], 1, 1, false);
+        if (!lowering->usage[id].uses)
+            continue;
+        if (tensor->body) {
+            count_reads(lowering, tensor);
+        } else if (call && call->anchor != tensor) {
+            add_uses(&lowering->usage[call->anchor->id], 1, 1, false);
+        } else if (call) {
+            EACH (operand, call->operands)
+                if (*operand)
+                    add_uses(&lowering->usage[(*operand)->id], 1, 1, true);
+        }
+    }
+}
+
+Weight weigh(Ir *ir, const Expr *expr) {
+    Weight weight = {0};
+    ExprList exprs = expr_collect(ir, 1, &expr);
+    EACH (each, exprs) {
+        const Expr *part = *each;
+        weight.size += part->type != TYPE_INDEX || part->kind == EXPR_QUOTIENT;
+        if (part->kind == EXPR_LOAD)
+            weight.whole_loads += part->axes == expr->axes;
+        else if (part->axes || !expr->axes)
+            weight.arithmetic += expr_cost(part);
+    }
+    return weight;
+}

@@ -1,0 +1,193 @@
+/* Checks inputs against a signature, and works out a plan from their sizes. */
+#include "core/runtime/binding.h"
+
+/* The compiler's proofs assume it of every symbol. It equals LIMIT_TENSOR_BYTES. */
+#define LARGEST_SIZE ((int64_t)1 << 56)
+
+static int fail(KilnFault *fault, KilnFault details) {
+    *fault = details;
+    return details.kind;
+}
+
+static int check_types(const KilnObject *object, const KilnView *inputs, KilnFault *fault) {
+    for (int32_t i = 0; i < (int32_t)object->input_count; i++) {
+        const KilnSlot *slot = &object->inputs[i];
+        if (inputs[i].dtype != slot->dtype)
+            return fail(fault,
+                        (KilnFault){KILN_FAULT_DTYPE, i, 0, inputs[i].dtype, slot->dtype, 0});
+        if (inputs[i].rank != slot->rank)
+            return fail(fault, (KilnFault){KILN_FAULT_RANK, i, 0, inputs[i].rank, slot->rank, 0});
+    }
+    return KILN_FAULT_NONE;
+}
+
+/* False if anything overflows. */
+static bool apply_rules(const Program *program, int64_t *plan) {
+    bool overflows = false;
+    for (int32_t i = 0; i < program->symbol_count; i++)
+        overflows |= plan[WORD_FIRST_SYMBOL + i] < 0 || plan[WORD_FIRST_SYMBOL + i] > LARGEST_SIZE;
+    for (const SizeRule *rule = program->rules; rule < program->rules + program->rule_count;
+         rule++) {
+        int64_t left = plan[rule->left];
+        int64_t right = plan[rule->right];
+        int64_t *result = &plan[rule->result];
+        if (rule->op == SIZE_ADD)
+            overflows |= __builtin_add_overflow(left, right, result);
+        else if (rule->op == SIZE_MULTIPLY)
+            overflows |= __builtin_mul_overflow(left, right, result);
+        else if (rule->op == SIZE_DIVIDE)
+            *result = divide_sizes(left, right);
+        else
+            *result = (left < right) == (rule->op == SIZE_LESSER) ? left : right;
+    }
+    return !overflows;
+}
+
+static void read_symbols(const Program *program, const KilnView *inputs, int64_t *plan) {
+    for (int32_t i = 0; i < program->symbol_count; i++) {
+        const SymbolBinding *binding = &program->symbols[i];
+        const KilnView *input = &inputs[binding->input];
+        int64_t *symbol = &plan[WORD_FIRST_SYMBOL + i];
+        if (binding->source == FROM_DATA)
+            __builtin_memcpy(symbol, input->data, sizeof *symbol);
+        else if (binding->source == FROM_SIZE)
+            *symbol = input->sizes[binding->axis];
+        else /* A symbol is never negative, so such a stride ends in a copy. */
+            *symbol = input->strides[binding->axis] < 0 ? 0 : input->strides[binding->axis];
+    }
+}
+
+static int check_sizes(const KilnObject *object, const KilnView *inputs, const int64_t *plan,
+                       KilnFault *fault) {
+    for (int32_t i = 0; i < (int32_t)object->input_count; i++) {
+        const int64_t *sizes = plan + object->inputs[i].layout;
+        for (int32_t k = 0; k < inputs[i].rank; k++)
+            if (inputs[i].sizes[k] != sizes[k])
+                return fail(fault,
+                            (KilnFault){KILN_FAULT_SIZE, i, k, inputs[i].sizes[k], sizes[k], 0});
+    }
+    return KILN_FAULT_NONE;
+}
+
+static int check_strides(const KilnObject *object, const KilnView *inputs, const int64_t *plan,
+                         KilnFault *fault) {
+    for (int32_t i = 0; i < (int32_t)object->input_count; i++) {
+        const KilnView *input = &inputs[i];
+        const int64_t *strides = plan + object->inputs[i].layout + input->rank;
+        int32_t wrong = -1;
+        bool is_empty = false;
+        for (int32_t k = 0; k < input->rank; k++) {
+            is_empty |= input->sizes[k] == 0;
+            wrong = input->sizes[k] > 1 && input->strides[k] != strides[k] ? k : wrong;
+        }
+        if (wrong >= 0 && !is_empty)
+            return fail(fault, (KilnFault){KILN_FAULT_LAYOUT, i, wrong, input->strides[wrong],
+                                           strides[wrong], 0});
+    }
+    return KILN_FAULT_NONE;
+}
+
+/* Inputs are about to be copied, so symbols that are strides get values under which no two
+ * elements meet: each clears all the input's other axes. */
+static bool choose_free_strides(const Program *program, int64_t *plan) {
+    for (int32_t i = 0; i < program->symbol_count; i++)
+        if (program->symbols[i].source == FROM_STRIDE)
+            plan[WORD_FIRST_SYMBOL + i] = 0;
+    for (int32_t i = program->symbol_count - 1; i >= 0; i--) {
+        if (program->symbols[i].source != FROM_STRIDE)
+            continue;
+        if (!apply_rules(program, plan))
+            return false;
+        const KilnSlot *slot = &program->object.inputs[program->symbols[i].input];
+        const int64_t *sizes = plan + slot->layout;
+        int64_t span = 1;
+        for (int k = 0; k < slot->rank; k++)
+            span += sizes[k] ? (sizes[k] - 1) * sizes[slot->rank + k] : 0;
+        plan[WORD_FIRST_SYMBOL + i] = span;
+    }
+    return apply_rules(program, plan);
+}
+
+static int check_requirements(const Program *program, const int64_t *plan, KilnFault *fault) {
+    for (int32_t i = 0; i < program->check_count; i++) {
+        const SizeCheck *check = &program->checks[i];
+        if (plan[check->margin] < 0)
+            return fail(fault,
+                        (KilnFault){KILN_FAULT_REQUIREMENT, check->node, 0, 0, 0, check->text});
+    }
+    for (uint32_t i = 0; i < program->object.output_count; i++)
+        for (int k = 0; k < program->object.outputs[i].rank; k++)
+            if (plan[program->object.outputs[i].layout + k] < 0)
+                return fail(fault, (KilnFault){.kind = KILN_FAULT_TOO_LARGE});
+    return KILN_FAULT_NONE;
+}
+
+void describe_operands(const Program *program, const CallSite *site, const int64_t *plan,
+                       void *const *arguments, KilnView *views) {
+    for (int32_t i = 0; i < site->operand_count + site->result_count; i++) {
+        const OperandLayout *operand = &program->operands[site->first_operand + i];
+        const int64_t *sizes = plan + operand->layout;
+        views[i] =
+            (KilnView){arguments && operand->argument >= 0 ? arguments[operand->argument] : 0,
+                       operand->dtype, operand->rank, sizes, sizes + operand->rank};
+    }
+}
+
+RoutineCall describe_call(const CallSite *site, const int64_t *plan, const KilnView *views,
+                          const Fused *const fused[3], int32_t workers) {
+    return (RoutineCall){
+        .operands = views,
+        .operand_count = site->operand_count,
+        .result_count = site->result_count,
+        .parameters = plan + site->parameters,
+        .prologues = {site->fused[0] < 0 ? 0 : fused[0], site->fused[1] < 0 ? 0 : fused[1]},
+        .epilogue = site->fused[2] < 0 ? 0 : fused[2],
+        .workers = workers};
+}
+
+static bool size_workspace(const Program *program, int32_t workers, int64_t *plan) {
+    int64_t scratch = 0;
+    bool overflows = __builtin_mul_overflow(plan[program->scratch_bytes], workers, &scratch);
+    for (const CallSite *site = program->calls; site < program->calls + program->call_count;
+         site++) {
+        if (!site->routine)
+            continue;
+        KilnView views[MAX_OPERANDS];
+        const Fused present = {0};
+        describe_operands(program, site, plan, 0, views);
+        RoutineCall call = describe_call(
+            site, plan, views, (const Fused *const[]){&present, &present, &present}, workers);
+        int64_t needed = site->routine->scratch_bytes(&call);
+        overflows |= needed < 0;
+        scratch = needed > scratch ? needed : scratch;
+    }
+    const int64_t line = KILN_WORKSPACE_ALIGNMENT;
+    int64_t arguments =
+        (program->argument_count * (int64_t)sizeof(void *) + line - 1) / line * line;
+    int64_t temporaries = plan[program->temporary_bytes];
+    if (overflows || scratch > LARGEST_SIZE || temporaries > LARGEST_SIZE)
+        return false;
+    plan[WORD_SCRATCH_START] = temporaries + arguments;
+    plan[WORD_WORKSPACE_BYTES] = plan[WORD_SCRATCH_START] + scratch;
+    return true;
+}
+
+int program_bind(const KilnObject *self, const KilnView *inputs, int32_t workers, int64_t *plan,
+                 KilnFault *fault) {
+    const Program *program = (const Program *)self;
+    const KilnFault too_large = {.kind = KILN_FAULT_TOO_LARGE};
+    *fault = (KilnFault){0};
+    if (check_types(self, inputs, fault))
+        return fault->kind;
+    __builtin_memcpy(plan, program->initial_plan, self->plan_words * sizeof *plan);
+    read_symbols(program, inputs, plan);
+    if (!apply_rules(program, plan))
+        return fail(fault, too_large);
+    if (check_sizes(self, inputs, plan, fault))
+        return fault->kind;
+    if (check_strides(self, inputs, plan, fault) && !choose_free_strides(program, plan))
+        return fail(fault, too_large);
+    if (check_requirements(program, plan, fault))
+        return fault->kind;
+    return size_workspace(program, workers, plan) ? fault->kind : fail(fault, too_large);
+}

@@ -1,0 +1,116 @@
+#include "core/schedule/scheduling.h"
+
+#include "core/fuse/fuse.h"
+
+enum {
+    MAX_SPLITS = 2 /* Each leaves under a thirtieth of the work. */
+};
+
+typedef struct {
+    Ir *ir;
+    const Target *target;
+    StepList steps;
+    Table written, read; /* The buffers of the last step. */
+} Scheduler;
+
+static Loops *new_loops(const Scheduler *scheduler, const Kernel *kernel, const Nest *nest) {
+    Loops *loops = NEW(scheduler->ir->arena, Loops);
+    *loops =
+        (Loops){.kernel = kernel, .nest = *nest, .scratch_bytes = index_number(scheduler->ir, 0)};
+    return loops;
+}
+
+static Step *start_step(Scheduler *scheduler) {
+    PUSH(scheduler->ir->arena, scheduler->steps, {0});
+    scheduler->written = scheduler->read = (Table){0};
+    return &scheduler->steps.items[scheduler->steps.count - 1];
+}
+
+static void add_to_step(Scheduler *scheduler, Loops *loops, AccessList accesses) {
+    Arena *arena = scheduler->ir->arena;
+    Step *step =
+        scheduler->steps.count ? &scheduler->steps.items[scheduler->steps.count - 1] : NULL;
+    bool fits = step && !step->call && step->loops.count < MAX_STEP_LAUNCHES;
+    EACH (access, accesses)
+        fits = fits && !identity_get(access->is_store ? &scheduler->read : &scheduler->written,
+                                     access->buffer->home);
+    if (!fits)
+        step = start_step(scheduler);
+    PUSH(arena, step->loops, loops);
+    EACH (access, accesses) {
+        identity_put(arena, access->is_store ? &scheduler->written : &scheduler->read,
+                     access->buffer->home, loops);
+        PUSH(arena, step->buffers, access->buffer);
+    }
+}
+
+static bool has_reduction(const Nest *nest) {
+    EACH (store, nest->stores)
+        if (store->value->passes)
+            return true;
+    return false;
+}
+
+static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
+    Ir *ir = scheduler->ir;
+    for (int splits = 0;; splits++) {
+        Loops *loops = new_loops(scheduler, kernel, &nest);
+        /* A final sum of a symbolic number of chunks is short, though it may not look so. */
+        bool may_split = !splits || (splits < MAX_SPLITS && !is_reduced_axis(&nest, nest.rank - 1));
+        loops->splits = nest.reduced && may_split && has_reduction(&nest) &&
+                        !nest_revisits_rows(&nest) && reduction_splits(&nest);
+        choose_vectors(ir, scheduler->target, loops);
+        choose_tiles(ir, scheduler->target, loops);
+        if (loops->splits)
+            nest = split_reduction(ir, loops);
+        AccessList accesses = nest_accesses(ir, &loops->nest);
+        add_stages(ir, loops);
+        plan_passes(ir, loops);
+        add_to_step(scheduler, loops, accesses);
+        if (!loops->splits)
+            return;
+    }
+}
+
+static Loops *schedule_fused(const Scheduler *scheduler, const Kernel *kernel, const Nest *nest) {
+    if (!nest || !nest->stores.count)
+        return NULL;
+    Loops *loops = new_loops(scheduler, kernel, nest);
+    loops->is_fused = true;
+    choose_vectors(scheduler->ir, scheduler->target, loops);
+    choose_tiles(scheduler->ir, scheduler->target, loops);
+    return loops;
+}
+
+static void schedule_call(Scheduler *scheduler, const Kernel *kernel) {
+    Ir *ir = scheduler->ir;
+    Step *step = start_step(scheduler);
+    step->call = kernel;
+    step->buffers = kernel_reads(ir, kernel);
+    TensorList writes = kernel_writes(ir, kernel);
+    EACH (buffer, writes)
+        PUSH(ir->arena, step->buffers, *buffer);
+    if (kernel->call->kind != CALL_PRODUCT)
+        return;
+    for (int i = 0; i < 2; i++)
+        PUSH(ir->arena, step->loops,
+             schedule_fused(scheduler, kernel, kernel->operands.items[i].prologue));
+    PUSH(ir->arena, step->loops, schedule_fused(scheduler, kernel, &kernel->nest));
+}
+
+StepList schedule(Ir *ir, const Target *target, KernelList kernels) {
+    Scheduler scheduler = {.ir = ir, .target = target};
+    EACH (each, kernels) {
+        const Kernel *kernel = *each;
+        if (kernel->call) {
+            schedule_call(&scheduler, kernel);
+        } else if (kernel->is_piecewise) {
+            NestList segments = split_at_boundaries(ir, &kernel->nest);
+            EACH (segment, segments)
+                schedule_nest(&scheduler, kernel, *segment);
+        } else {
+            schedule_nest(&scheduler, kernel, nest_normalise(ir, &kernel->nest));
+        }
+    }
+    return scheduler.steps;
+}

@@ -1,0 +1,68 @@
+/* Stage 5: decides how each kernel's loops run on the target, and groups them into steps. */
+#ifndef KILN_CORE_SCHEDULE_SCHEDULE_H
+#define KILN_CORE_SCHEDULE_SCHEDULE_H
+
+#include "core/lower/lower.h"
+#include "proto/target.h"
+
+enum {
+    MAX_UNROLL = 8
+};
+
+/* Memory that the vector axis crosses at a stride is transposed, a tile at a time, to or from
+ * scratch. The tile has a row for each point of the vector axis. */
+typedef struct {
+    Access origin; /* The tile's first element. */
+    const Expr *row_stride;
+    const Expr *columns; /* Null for the column axis's share of the tile. */
+    Tensor *local;       /* A row of it for each column, as long as the vector axis's tile. */
+} Stage;
+
+/* A value that one pass over a row keeps in scratch for later ones. */
+typedef struct {
+    const Expr *value;
+    int pass;
+    const Expr *place; /* A load. */
+} Stash;
+
+/* One function of the generated C. It runs the parallel axes in `order`, and inside them one pass
+ * over the reduced axes for each level of nested reductions; the last pass does the stores. */
+typedef struct {
+    const Kernel *kernel;
+    Nest nest;
+    int order[MAX_AXES]; /* The parallel axes, outermost first, then the reduced ones. */
+    int parallel_count;
+    int vector_axis; /* The last of the parallel or of the reduced axes; -1 if there is no axis. */
+    int column_axis; /* Along which stages are contiguous, or -1. */
+    bool is_staged;
+    int unroll; /* Vectors a trip. */
+    int cost;   /* Vector instructions a point. */
+
+    /* How much of each axis one call covers; null for all of it. A prologue or an epilogue gets
+     * its box from the product. */
+    const Expr *tiles[MAX_AXES];
+    bool is_fused;
+    bool splits; /* The reduced axes are tiled too, and other loops combine the results. */
+
+    int passes;
+    LIST(Stage) stages;
+    LIST(Stash) stashes;
+    const Expr *scratch_bytes;
+} Loops;
+
+/* Either loops that do not depend on one another, or a call. Each task of a step runs the same
+ * fraction of all its loops, so those that share data find it in cache. */
+typedef struct {
+    LIST(Loops *) loops; /* For a product: its two prologues and its epilogue, each or null. */
+    const Kernel *call;
+    TensorList buffers; /* All that it touches. */
+} Step;
+
+typedef LIST(Step) StepList;
+
+StepList schedule(Ir *ir, const Target *target, KernelList kernels);
+
+/* The loop bounds of an axis in one call. */
+const Expr *loops_begin(Ir *ir, const Loops *loops, int axis);
+
+#endif

@@ -1,0 +1,41 @@
+/* What the files of this stage share. */
+#ifndef KILN_CORE_SCHEDULE_SCHEDULING_H
+#define KILN_CORE_SCHEDULE_SCHEDULING_H
+
+#include "core/schedule/schedule.h"
+
+typedef LIST(Nest) NestList;
+
+/* segment.c: nests that together do the same, with no test of where in a cat a point lies. */
+NestList split_at_boundaries(Ir *ir, const Nest *nest);
+
+/* vectorise.c: sets the order, the vector and column axes, the unrolling and the cost. */
+void choose_vectors(Ir *ir, const Target *target, Loops *loops);
+
+/* stage.c */
+bool can_stage(Ir *ir, const Loops *loops, AccessList accesses, const Access *access);
+int staged_columns(Ir *ir, const Loops *loops); /* In all stages together; 0 if there are none. */
+void add_stages(Ir *ir, Loops *loops);
+
+/* tile.c */
+void choose_tiles(Ir *ir, const Target *target, Loops *loops);
+const Expr *tile_size(const Loops *loops, int axis);
+
+/* Makes the loops store a partial result for each tile of the reduced axes, and returns the nest
+ * that finishes the job. */
+Nest split_reduction(Ir *ir, Loops *loops);
+
+/* scratch.c */
+Tensor *add_local(Ir *ir, Loops *loops, KilnDType dtype, const Expr *count);
+void plan_passes(Ir *ir, Loops *loops);
+
+enum {
+    MAX_STAGED_COLUMNS = 64, /* Along a reduced axis, which a tile cannot divide. */
+    MAX_STAGED_ROWS = 1024
+};
+
+static inline bool is_reduced_axis(const Nest *nest, int axis) {
+    return axis >= 0 && nest->reduced & axis_bit(axis);
+}
+
+#endif

@@ -1,0 +1,139 @@
+/* Chooses the vector axis by what each candidate would cost a point. */
+#include "core/schedule/scheduling.h"
+
+#include <math.h>
+
+/* In vector instructions. */
+static const double CONTIGUOUS_COST = 1;
+static const double STAGED_COST = 4;
+static const double LANE_COST = 1.5;      /* For each lane that is moved alone. */
+static const double HORIZONTAL_COST = 10; /* Combining a vector's lanes. */
+static const double LOOP_COST = 3;        /* Entering a loop. */
+
+static void set_order(Loops *loops) {
+    const Nest *nest = &loops->nest;
+    int count = 0;
+    for (int reduced = 0; reduced <= 1; reduced++) {
+        int last[] = {loops->column_axis, loops->vector_axis};
+        for (int k = 0; k < nest->rank; k++)
+            if (is_reduced_axis(nest, k) == reduced && k != last[0] && k != last[1])
+                loops->order[count++] = k;
+        for (int i = 0; i < COUNT_OF(last); i++)
+            if (last[i] >= 0 && is_reduced_axis(nest, last[i]) == reduced)
+                loops->order[count++] = last[i];
+        if (!reduced)
+            loops->parallel_count = count;
+    }
+}
+
+/* The axis along which an access that the vector axis crosses is contiguous, or -1. */
+static int find_column_axis(Ir *ir, const Loops *loops, AccessList accesses) {
+    const Nest *nest = &loops->nest;
+    EACH (access, accesses) {
+        const Expr *stride = index_stride(ir, access->offset, loops->vector_axis);
+        if (!stride || index_is(stride, 0) || index_is(stride, 1))
+            continue;
+        for (int k = nest->rank - 1; k >= 0; k--) {
+            const Expr *along = index_stride(ir, access->offset, k);
+            bool fits =
+                !is_reduced_axis(nest, k) ||
+                (!is_reduced_axis(nest, loops->vector_axis) && index_is_number(nest->extents[k]) &&
+                 nest->extents[k]->number <= MAX_STAGED_COLUMNS);
+            if (along && index_is(along, 1) && fits)
+                return k;
+        }
+    }
+    return -1;
+}
+
+static double access_cost(Ir *ir, const Target *target, const Loops *loops, AccessList accesses,
+                          const Access *access) {
+    const Expr *stride = index_stride(ir, access->offset, loops->vector_axis);
+    if (!stride)
+        return 2 * LANE_COST * target->lanes;
+    if (index_is(stride, 0) || index_is(stride, 1))
+        return CONTIGUOUS_COST;
+    return can_stage(ir, loops, accesses, access) ? STAGED_COST : LANE_COST * target->lanes;
+}
+
+static double cost_of_a_row(Ir *ir, const Target *target, const Loops *loops, ExprList exprs,
+                            AccessList accesses) {
+    const Nest *nest = &loops->nest;
+    double once = 0;  /* Work done once a row. */
+    double along = 0; /* Work done at each of its points. */
+    int reductions = 0;
+    EACH (expr, exprs) {
+        reductions += (*expr)->kind == EXPR_REDUCE;
+        if ((*expr)->kind != EXPR_LOAD)
+            *((*expr)->axes & nest->reduced || (*expr)->kind == EXPR_REDUCE ? &along : &once) +=
+                expr_cost(*expr);
+    }
+    EACH (access, accesses)
+        *(access->offset->axes & nest->reduced ? &along : &once) +=
+            access_cost(ir, target, loops, accesses, access);
+
+    double extent = index_estimate(nest->extents[loops->vector_axis]);
+    double vectors = ceil(extent / target->lanes);
+    double share = vectors / extent;
+    double tail = fmod(extent, target->lanes) != 0 ? accesses.count : 0;
+    double length = nest_points(nest, nest->reduced);
+    double overhead = (LOOP_COST + tail) * length / extent;
+    if (is_reduced_axis(nest, loops->vector_axis))
+        return along * length * share + once + reductions * HORIZONTAL_COST + overhead;
+    return (along * length + once) * share + overhead;
+}
+
+static void choose_unroll(Ir *ir, const Target *target, Loops *loops) {
+    const Nest *nest = &loops->nest;
+    ExprList exprs = nest_exprs(ir, nest);
+    int accumulators = 0;
+    loops->cost = nest->stores.count;
+    EACH (expr, exprs) {
+        if ((*expr)->kind == EXPR_REDUCE)
+            accumulators += expr_cost(*expr);
+        if ((*expr)->kind == EXPR_REDUCE || !nest->reduced || (*expr)->axes & nest->reduced)
+            loops->cost += (*expr)->axes || (*expr)->passes ? expr_cost(*expr) : 0;
+    }
+
+    /* Sums wait on their own last addition, and long maths on itself; the rest gains little, and
+     * every copy costs compile time. */
+    int most = accumulators && loops->cost <= 60 ? 4 : 2;
+    if (loops->cost > 120 || nest_points(nest, nest_all_axes(nest)) * loops->cost < 20000)
+        most = 1;
+    while (most > 1 &&
+           most * accumulators > target->registers * 3 / 4 * (nest_revisits_rows(nest) ? 2 : 1))
+        most /= 2;
+    loops->unroll = 1;
+    if (loops->vector_axis < 0)
+        return;
+    const Expr *extent = nest->extents[loops->vector_axis];
+    int64_t vectors = index_is_number(extent) ? extent->number / target->lanes : INT32_MAX;
+    for (int copies = 2; copies <= most; copies++)
+        if (vectors >= 4 * (int64_t)copies ? copies != 3 : vectors && vectors % copies == 0)
+            loops->unroll = copies;
+}
+
+void choose_vectors(Ir *ir, const Target *target, Loops *loops) {
+    const Nest *nest = &loops->nest;
+    ExprList exprs = nest_exprs(ir, nest);
+    AccessList accesses = nest_accesses(ir, nest);
+    loops->vector_axis = loops->is_fused ? nest->rank - 1 : -1;
+    loops->column_axis = -1;
+
+    double least = INFINITY;
+    for (int k = nest->rank - 1; k >= 0 && !loops->is_fused; k--) {
+        Loops candidate = *loops;
+        candidate.vector_axis = k;
+        candidate.column_axis = find_column_axis(ir, &candidate, accesses);
+        double cost = cost_of_a_row(ir, target, &candidate, exprs, accesses);
+        if (cost < 0.9 * least) { /* Near a tie the inner axis is kinder to the caches. */
+            least = cost;
+            *loops = candidate;
+        }
+    }
+    loops->is_staged = staged_columns(ir, loops) > 0;
+    if (!loops->is_staged)
+        loops->column_axis = -1;
+    set_order(loops);
+    choose_unroll(ir, target, loops);
+}
