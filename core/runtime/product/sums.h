@@ -14,6 +14,8 @@
 #define SUM_BYTES_f64 8
 #define SUM_BYTES_i64 8
 #define SUM_BYTES OF_TYPE(SUM_BYTES, SUM)
+#define IS_F32_f32 1
+#define SUM_IS_F32 OF_TYPE(IS_F32, SUM) /* For #if, where other names count as 0. */
 #define VECTOR_BYTES (LANES * SUM_BYTES)
 
 typedef VECTOR_TYPE(SUM) Vector;

@@ -1,4 +1,4 @@
-/* The f32 micro-kernels, which f16 and bf16 share once they are widened. */
+/* The f32 micro-kernels, which f16 shares once it is widened. */
 #ifndef KILN_CORE_RUNTIME_PRODUCT_TILE_F32_H
 #define KILN_CORE_RUNTIME_PRODUCT_TILE_F32_H
 

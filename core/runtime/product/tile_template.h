@@ -8,50 +8,82 @@
 #define TILE_VECTORS (TILE_BYTES / VECTOR_BYTES)
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 
-/* Fills `panels` tiles side by side, from the rows of A at `a`. */
+/* Fills `panels` tiles side by side, from the rows of A at `a`. Narrow tiles come singly. */
 typedef void TileRow(const TileProduct *product, const char *a, const char *b, char *c,
                      int64_t panels);
 
-INLINE void tile_row(const TileProduct *product, const char *a, const char *b, char *c,
-                     int64_t panels, const int rows, const int vectors) {
-    const int64_t a_line = product->a.line;
-    const int64_t a_step = product->a.step;
-    const int64_t b_step = product->b.step;
-    do {
-        Vector sums[TILE_ROWS][TILE_VECTORS];
-        FOR_UNROLLED (int i = 0; i < rows * vectors; i++)
-            sums[i / vectors][i % vectors] = splat(0);
+/* What a tile multiplies a step of B by. NEON can take it from one lane, which spares a copy. */
+#if defined(__aarch64__) && SUM_IS_F32
+typedef Sum Factor;
+#define load_factor(p) (*(const UnalignedSum *)(p))
+#define ADD_PRODUCT(sum, factor, b)                                                                \
+    __asm__("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(b), "w"(factor))
+#else
+typedef Vector Factor;
+#define load_factor(p) broadcast_word(p)
+#define ADD_PRODUCT(sum, factor, b) (sum) = multiply_add(factor, b, sum)
+#endif
 
-        const char *a_now = a;
-        const char *b_now = b;
-        for (int64_t steps = product->steps; steps > 0; steps--) {
-            Vector columns[TILE_VECTORS];
-            FOR_UNROLLED (int j = 0; j < vectors; j++)
-                columns[j] = load_sums(b_now + j * VECTOR_BYTES, LANES);
-            FOR_UNROLLED (int i = 0; i < rows; i++) {
-                Vector word = broadcast_word(a_now + i * a_line);
-                FOR_UNROLLED (int j = 0; j < vectors; j++)
-                    sums[i][j] = multiply_add(word, columns[j], sums[i][j]);
-            }
-            a_now += a_step;
-            b_now += b_step;
-        }
+/* Tiles are spelt out by the preprocessor, which takes cc half as long as unrolling loops. */
+#define VECTORS_1(f, i) f(i, 0)
+#define VECTORS_2(f, i) VECTORS_1(f, i) f(i, 1)
+#define VECTORS_3(f, i) VECTORS_2(f, i) f(i, 2)
+#define VECTORS_4(f, i) VECTORS_3(f, i) f(i, 3)
+#define ROWS_1(f, x) f(0, x)
+#define ROWS_2(f, x) ROWS_1(f, x) f(1, x)
+#define ROWS_3(f, x) ROWS_2(f, x) f(2, x)
+#define ROWS_4(f, x) ROWS_3(f, x) f(3, x)
+#define ROWS_5(f, x) ROWS_4(f, x) f(4, x)
+#define ROWS_6(f, x) ROWS_5(f, x) f(5, x)
 
-        const int64_t c_row = product->c_row;
-        if (product->accumulate) {
-            FOR_UNROLLED (int i = 0; i < rows * vectors; i++) {
-                const char *old = c + i / vectors * c_row + i % vectors * VECTOR_BYTES;
-                sums[i / vectors][i % vectors] =
-                    add(sums[i / vectors][i % vectors], load_sums(old, LANES));
-            }
-        }
-        FOR_UNROLLED (int i = 0; i < rows * vectors; i++)
-            store_sums(c + i / vectors * c_row + i % vectors * VECTOR_BYTES,
-                       sums[i / vectors][i % vectors], LANES);
-        b += product->b.panel;
-        c += TILE_BYTES;
-    } while (--panels);
-}
+#define CLEAR_SUM(i, j) Vector sum##i##j = splat(0);
+#define LOAD_COLUMNS(unused, j) Vector columns##j = load_sums(b_now + (j)*VECTOR_BYTES, LANES);
+#define STEP_SUM(i, j) ADD_PRODUCT(sum##i##j, factor##i, columns##j);
+#define ADD_TO_SUM(i, j) sum##i##j = add(sum##i##j, load_sums(row + (j)*VECTOR_BYTES, LANES));
+#define STORE_SUM(i, j) store_sums(row + (j)*VECTOR_BYTES, sum##i##j, LANES);
+
+/* Hiding the row's address stops cc from keeping one for each sum, in memory. */
+#define NEXT_ROW                                                                                   \
+    row += product->c_row;                                                                         \
+    __asm__("" : "+r"(row));
+
+#define CLEAR_ROW(i, EACH) EACH (CLEAR_SUM, i)
+#define STEP_ROW(i, EACH)                                                                          \
+    Factor factor##i = load_factor(a_now + (i)*a_line);                                            \
+    EACH (STEP_SUM, i)
+#define ADD_TO_ROW(i, EACH)                                                                        \
+    EACH (ADD_TO_SUM, i)                                                                           \
+    NEXT_ROW
+#define STORE_ROW(i, EACH)                                                                         \
+    EACH (STORE_SUM, i)                                                                            \
+    NEXT_ROW
+
+#define DEFINE_TILE(rows, vectors)                                                                 \
+    static void tile_##rows##x##vectors(const TileProduct *restrict product, const char *a,        \
+                                        const char *b, char *c, int64_t panels) {                  \
+        const int64_t a_line = product->a.line;                                                    \
+        const int64_t a_step = product->a.step;                                                    \
+        const int64_t b_step = product->b.step;                                                    \
+        do {                                                                                       \
+            ROWS_##rows(CLEAR_ROW, VECTORS_##vectors);                                             \
+            const char *a_now = a;                                                                 \
+            const char *b_now = b;                                                                 \
+            for (int64_t steps = product->steps; steps > 0; steps--) {                             \
+                VECTORS_##vectors(LOAD_COLUMNS, 0);                                                \
+                ROWS_##rows(STEP_ROW, VECTORS_##vectors);                                          \
+                a_now += a_step;                                                                   \
+                b_now += b_step;                                                                   \
+            }                                                                                      \
+            char *row = c;                                                                         \
+            if (product->accumulate) {                                                             \
+                ROWS_##rows(ADD_TO_ROW, VECTORS_##vectors);                                        \
+                row = c;                                                                           \
+            }                                                                                      \
+            ROWS_##rows(STORE_ROW, VECTORS_##vectors);                                             \
+            b += product->b.panel;                                                                 \
+            c += TILE_BYTES;                                                                       \
+        } while (--panels && (vectors) == TILE_VECTORS);                                           \
+    }
 
 #define EACH_HEIGHT(f, vectors)                                                                    \
     f(1, vectors) f(2, vectors) f(3, vectors) f(4, vectors) f(5, vectors) f(6, vectors)
@@ -63,11 +95,6 @@ INLINE void tile_row(const TileProduct *product, const char *a, const char *b, c
 #define EACH_SHAPE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2) EACH_HEIGHT(f, 3) EACH_HEIGHT(f, 4)
 #endif
 
-#define DEFINE_TILE(rows, vectors)                                                                 \
-    static void tile_##rows##x##vectors(const TileProduct *product, const char *a, const char *b,  \
-                                        char *c, int64_t panels) {                                 \
-        tile_row(product, a, b, c, panels, rows, vectors);                                         \
-    }
 EACH_SHAPE(DEFINE_TILE)
 
 #define NAME_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,

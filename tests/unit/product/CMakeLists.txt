@@ -4,7 +4,7 @@ set(runtime ${PROJECT_SOURCE_DIR}/core/runtime)
 
 function(add_routine_test name target trials)
   cmake_parse_arguments(PARSE_ARGV 3 ROUTINES "" "" "DTYPES;FLAGS")
-  set(sources product/pack.c product/plan.c product/product.c product/tile_f32.c
+  set(sources product/pack.c product/plan.c product/product.c product/tile_f32.c product/tile_bf16.c
               attention/forward.c attention/backward.c attention/softmax_f32.c)
   foreach(dtype IN LISTS ROUTINES_DTYPES)
     list(APPEND sources product/dtypes/product_${dtype}.c)

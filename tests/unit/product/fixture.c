@@ -31,7 +31,7 @@ int64_t random_size(int64_t most) {
 /* Returns `bytes` of ones that touch a guard page at one end or the other. */
 static char *guarded_new(Guarded *memory, size_t bytes) {
     size_t page = (size_t)getpagesize();
-    size_t inner = (bytes + page - 1) / page * page;
+    size_t inner = (bytes / page + 1) * page;
     memory->bytes = inner + 2 * page;
     memory->mapping = mmap(NULL, memory->bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory->mapping == MAP_FAILED ||
