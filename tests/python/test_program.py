@@ -108,7 +108,8 @@ def test_any_layout_is_read(axpy, layout):
 
 
 def test_every_dtype_passes_through():
-    lines = [f"input x{name}: {name}[n]\ny{name} = flip(x{name}, [0])" for name in DTYPES]
+    lines = [f"input x{name}: {name}[n]" for name in DTYPES]
+    lines += [f"y{name} = flip(x{name}, [0])" for name in DTYPES]
     program = kiln.compile("\n".join(lines) + "\noutput " + ", ".join(f"y{n}" for n in DTYPES))
     arrays = [np.arange(5).astype(dtype) for dtype in DTYPES.values()]
     for result, array in zip(program(*arrays), arrays, strict=True):
@@ -116,7 +117,8 @@ def test_every_dtype_passes_through():
 
 
 def test_more_inputs_than_fit_on_the_stack():
-    lines = [f"input x{i}: i64[2]\ny{i} = add(x{i}, {i})" for i in range(20)]
+    lines = [f"input x{i}: i64[2]" for i in range(20)]
+    lines += [f"y{i} = add(x{i}, {i})" for i in range(20)]
     program = kiln.compile("\n".join(lines) + "\noutput " + ", ".join(f"y{i}" for i in range(20)))
     results = program(*[np.array([0, 100])] * 20)
     assert [list(result) for result in results] == [[i, 100 + i] for i in range(20)]
@@ -356,7 +358,8 @@ def test_calls_leak_no_references(axpy, step):
         axpy(x, tensor, a=None, out=x)
     gc.collect()
     assert (sys.getrefcount(x), sys.getrefcount(tensor)) == before
-    assert weakref.ref(step(counting(2), counting(2))[1])() is None
+    output = weakref.ref(step(counting(2), counting(2))[1])
+    assert output() is None
 
 
 def test_a_program_in_a_cycle_with_its_extern_is_collected():

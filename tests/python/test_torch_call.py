@@ -82,10 +82,8 @@ def test_every_dtype_and_the_signatures_strides():
         **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
         **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
     }
-    lines = [
-        f"input x{name}: {name}[n, 3]\ny{name} = flip(x{name}, [1])\noutput y{name} strides [1, n]"
-        for name in dtypes
-    ]
+    lines = [f"input x{name}: {name}[n, 3]" for name in dtypes]
+    lines += [f"y{name} = flip(x{name}, [1])\noutput y{name} strides [1, n]" for name in dtypes]
     call = TorchCall(kiln.compile("\n".join(lines)))
     for rows in 0, 2, 20_000:
         x = torch.arange(3 * rows).view(rows, 3) % 100
@@ -182,6 +180,7 @@ def test_externs():
     """)
 
     def sort(number, inputs, outputs):
+        assert inputs[0].device == torch.device("cpu")
         outputs[0].copy_(inputs[0].sort().values * number)
 
     assert TorchCall(program, sort)([counting(3)])[0].tolist() == [-13, -6, 1]

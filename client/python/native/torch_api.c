@@ -24,12 +24,13 @@ typedef struct {
     size_t count;
 } IntArray;
 
-/* c10::DataPtr, whose device is all zero for the CPU. */
+/* c10::DataPtr */
 typedef struct {
     void *data;
     void (*deleter)(void *context);
     void *context;
-    int8_t device[2];
+    int8_t device_type;
+    int8_t device_index;
 } DataPointer;
 
 /* c10::Allocator */
@@ -83,7 +84,8 @@ static struct {
 } torch;
 
 enum {
-    TORCH_DEVICE_CPU = 0
+    CPU_TYPE = 0,
+    CPU_INDEX = -1
 };
 
 static const struct {
@@ -158,7 +160,7 @@ static DataPointer allocate_storage(Allocator *Py_UNUSED(self), size_t bytes) {
         return fallback->functions->allocate(fallback, bytes);
     }
     next_block = NULL;
-    return (DataPointer){.data = block, .deleter = heap_free, .context = block};
+    return (DataPointer){block, heap_free, block, CPU_TYPE, CPU_INDEX};
 }
 
 static PyObject *wrap_handle(Tensor *handle) {
@@ -177,8 +179,8 @@ PyObject *torch_new(KilnDType dtype, int rank, const KilnLayout *layout, void **
         return torch.move_to_python(&tensor);
     }
     Tensor *handle;
-    if (torch.empty_strided(rank, layout->sizes, layout->strides, torch.dtypes[dtype],
-                            TORCH_DEVICE_CPU, -1, &handle) != 0) {
+    if (torch.empty_strided(rank, layout->sizes, layout->strides, torch.dtypes[dtype], CPU_TYPE,
+                            CPU_INDEX, &handle) != 0) {
         return PyErr_Format(PyExc_RuntimeError, "cannot allocate an output of %zu bytes",
                             layout->bytes);
     }
@@ -189,7 +191,7 @@ PyObject *torch_new(KilnDType dtype, int rank, const KilnLayout *layout, void **
 PyObject *torch_borrow(const KilnView *view) {
     Tensor *handle;
     if (torch.from_blob(view->data, view->rank, view->sizes, view->strides, 0,
-                        torch.dtypes[view->dtype], TORCH_DEVICE_CPU, -1, &handle) != 0) {
+                        torch.dtypes[view->dtype], CPU_TYPE, CPU_INDEX, &handle) != 0) {
         return PyErr_Format(PyExc_RuntimeError, "cannot make a tensor for an extern");
     }
     return wrap_handle(handle);
@@ -252,7 +254,8 @@ static bool resolve_symbols(void *library) {
 static bool derive_heap_allocator(void) {
     Allocator *model = torch.default_allocator();
     DataPointer probe = model->functions->allocate(model, 1);
-    if (probe.context != probe.data || probe.device[0] != TORCH_DEVICE_CPU) {
+    if (probe.context != probe.data || probe.device_type != CPU_TYPE ||
+        probe.device_index != CPU_INDEX) {
         return false;
     }
     probe.deleter(probe.context);
