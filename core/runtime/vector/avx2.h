@@ -35,26 +35,8 @@ INLINE void store_known_part(uint8_t *p, vu32 v, int n) {
          ? store_known_part((uint8_t *)(p), v, n)                                                  \
          : __builtin_ia32_maskstoreps256((vf32 *)(p), first_lanes(n), (vf32)(v)))
 
-#define DEFINE_WIDENING(type, dtype, bytes, mnemonic)                                              \
-    UNARY_INSTRUCTION(type, widen_##dtype, bytes16, mnemonic " %1, %0")                            \
-    INLINE type load_full_##dtype(const void *p) {                                                 \
-        type result;                                                                               \
-        __asm__(mnemonic " %1, %0" : "=x"(result) : "m"(ELEMENTS_AT(p, bytes)));                   \
-        return result;                                                                             \
-    }
-DEFINE_WIDENING(vi32, u8, 1, "vpmovzxbd")
-DEFINE_WIDENING(vi32, i8, 1, "vpmovsxbd")
-DEFINE_WIDENING(vi32, u16, 2, "vpmovzxwd")
-DEFINE_WIDENING(vi32, i16, 2, "vpmovsxwd")
-DEFINE_WIDENING(vf32, f16, 2, "vcvtph2ps")
-
-#define LOAD_WIDENED(dtype, bytes, p, n)                                                           \
-    (IS_FULL(n) ? load_full_##dtype(p) : widen_##dtype(read_bytes(p, (bytes) * (n))))
-#define load_u8(p, n) LOAD_WIDENED(u8, 1, p, n)
-#define load_i8(p, n) LOAD_WIDENED(i8, 1, p, n)
-#define load_u16(p, n) LOAD_WIDENED(u16, 2, p, n)
-#define load_i16(p, n) LOAD_WIDENED(i16, 2, p, n)
-#define load_f16(p, n) LOAD_WIDENED(f16, 2, p, n)
+#define load_part_8(p, n) read_bytes(p, n)
+#define load_part_16(p, n) read_bytes(p, 2 * (n))
 
 BINARY_INSTRUCTION(vu32, shuffle_bytes, "pshufb", a, b)
 UNARY_INSTRUCTION(vu32, join_low_quarters, vu32, "vpermq $8, %1, %0")

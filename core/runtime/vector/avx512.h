@@ -9,7 +9,6 @@ typedef uint16_t vbool;
 typedef uint8_t rbool;
 
 typedef VECTOR_OF(long long, 8) builtin_64;
-typedef VECTOR_OF(uint16_t, 16) packed_16;
 
 #define PREDICATE_EQ 0
 #define PREDICATE_LT 1
@@ -24,7 +23,10 @@ typedef VECTOR_OF(uint16_t, 16) packed_16;
     __builtin_ia32_ucmpq512_mask((builtin_64)(a), (builtin_64)(b), p, 0xFF)
 #define COMPARE(type, relation, a, b) COMPARE_##type(a, b, PREDICATE_##relation)
 
-#define any_lane(mask) ((mask) != 0)
+INLINE int any_lane(vbool mask) {
+    return mask != 0;
+}
+
 #define first_lanes(n) ((vbool)((1U << (n)) - 1))
 #define join_masks(low, high) ((vbool)__builtin_ia32_kunpckhi(high, low))
 #define low_mask(mask) ((rbool)(mask))
@@ -50,23 +52,17 @@ BINARY_INSTRUCTION(rf64, scale_rf64, "scalefpd", a, b)
 #define HAS_RSQRT_ESTIMATE
 UNARY_INSTRUCTION(vf32, rsqrt_estimate_f32, vf32, "vrsqrt14ps %1, %0")
 
-#define DEFINE_LOAD(type, name, bytes, mnemonic)                                                   \
+#define DEFINE_MASKED_LOAD(type, name, bytes, mnemonic)                                            \
     INLINE type name(const void *p, int n) {                                                       \
         type result;                                                                               \
-        if (IS_FULL(n))                                                                            \
-            __asm__(mnemonic " %1, %0" : "=v"(result) : "m"(ELEMENTS_AT(p, bytes)));               \
-        else                                                                                       \
-            __asm__(mnemonic " %1, %0%{%2%}%{z%}"                                                  \
-                    : "=v"(result)                                                                 \
-                    : "m"(ELEMENTS_AT(p, bytes)), "Yk"(first_lanes(n)));                           \
+        __asm__(mnemonic " %1, %0%{%2%}%{z%}"                                                      \
+                : "=v"(result)                                                                     \
+                : "m"(ELEMENTS_AT(p, bytes)), "Yk"(first_lanes(n)));                               \
         return result;                                                                             \
     }
-DEFINE_LOAD(vu32, load_part_32, 4, "vmovups")
-DEFINE_LOAD(vi32, load_u8, 1, "vpmovzxbd")
-DEFINE_LOAD(vi32, load_i8, 1, "vpmovsxbd")
-DEFINE_LOAD(vi32, load_u16, 2, "vpmovzxwd")
-DEFINE_LOAD(vi32, load_i16, 2, "vpmovsxwd")
-DEFINE_LOAD(vf32, load_f16, 2, "vcvtph2ps")
+DEFINE_MASKED_LOAD(packed_8, load_part_8, 1, "vmovdqu8")
+DEFINE_MASKED_LOAD(packed_16, load_part_16, 2, "vmovdqu16")
+DEFINE_MASKED_LOAD(vu32, load_part_32, 4, "vmovups")
 
 #define DEFINE_STORE(type, name, bytes, mnemonic)                                                  \
     INLINE void name(void *p, type v, int n) {                                                     \
@@ -84,14 +80,12 @@ DEFINE_STORE(packed_16, store_packed_16, 2, "vmovdqu16")
 
 UNARY_INSTRUCTION(packed_16, pack_f16, vf32, "vcvtps2ph $0, %1, %0")
 UNARY_INSTRUCTION(packed_16, pack_16, vu32, "vpmovdw %1, %0")
-UNARY_INSTRUCTION(vf32, widen_f16, packed_16, "vcvtph2ps %1, %0")
-UNARY_INSTRUCTION(vu32, widen_u16, packed_16, "vpmovzxwd %1, %0")
 
 #define store_8(p, v, n) store_low_bytes(p, (vu32)(v), n)
 #define store_16(p, v, n) store_low_halves(p, (vu32)(v), n)
 #define store_high_16(p, v, n) store_low_halves(p, (vu32)(v) >> 16, n)
 #define store_f16(p, v, n) store_packed_16(p, pack_f16(v), n)
-#define bits_f16(v) widen_u16(pack_f16(v))
+#define bits_f16(v) ((vu32)widen_u16(pack_f16(v)))
 #define from_bits_f16(v) widen_f16(pack_16(v))
 #define narrow_f16(v) widen_f16(pack_f16(v))
 

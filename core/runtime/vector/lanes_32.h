@@ -73,13 +73,16 @@ INLINE vbool where_bool(vbool mask, vbool a, vbool b) {
 #define sign_bit_f32(a) ((vu32)(a)&0x80000000)
 #define copysign_f32(a, b) ((vf32)((vu32)abs_f32(a) | sign_bit_f32(b)))
 
+/* All ones in each NaN lane, on every target. */
+#define NAN_LANES(v) ((v) != (v))
+
 /* `larger` keeps a NaN in a, and a lane of all ones is a NaN too. A constant b needs no test. */
 INLINE vf32 maximum_f32(vf32 a, vf32 b) {
-    return (vf32)((vi32)larger_f32(a, b) | (b != b));
+    return (vf32)((vi32)larger_f32(a, b) | NAN_LANES(b));
 }
 
 INLINE vf32 minimum_f32(vf32 a, vf32 b) {
-    return (vf32)((vi32)smaller_f32(a, b) | (b != b));
+    return (vf32)((vi32)smaller_f32(a, b) | NAN_LANES(b));
 }
 
 #define add_i32(a, b) ((a) + (b))
@@ -139,7 +142,7 @@ INLINE vi32 bitwise_right_shift_i32(vi32 a, vi32 b) {
 /* The top 16 bits of each lane are v rounded to bf16. */
 INLINE vu32 round_to_bf16(vf32 v) {
     vu32 bits = (vu32)v;
-    return (bits + 0x7FFF + (bits >> 16 & 1)) | (vu32)(v != v);
+    return (bits + 0x7FFF + (bits >> 16 & 1)) | (vu32)NAN_LANES(v);
 }
 
 #define narrow_u8(v) ((v)&0xFF)

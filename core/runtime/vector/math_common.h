@@ -149,7 +149,8 @@
         power = where_##T(COMPARE(T, EQ, y, zero) | COMPARE(T, EQ, size, one), one, power);        \
         real_##T half = y * 0.5F;                                                                  \
         __auto_type is_fraction = COMPARE(T, NE, trunc_##T(y), y);                                 \
-        __auto_type is_odd = ~is_fraction & COMPARE(T, NE, trunc_##T(half), half);                 \
+        __auto_type is_odd =                                                                       \
+            COMPARE(T, EQ, trunc_##T(y), y) & COMPARE(T, NE, trunc_##T(half), half);               \
         power = where_##T(is_odd, copysign_##T(power, x), power);                                  \
         return where_##T(is_fraction & is_ordinary & COMPARE(T, LT, x, zero),                      \
                          splat_##T(__builtin_nanf("")), power);                                    \

@@ -11,14 +11,14 @@
 #define UNARY_INSTRUCTION(result_type, name, type, text)                                           \
     INLINE result_type name(type a) {                                                              \
         result_type result;                                                                        \
-        __asm__(text : "=w"(result) : "w"(a));                                                     \
+        __asm__("" text : "=w"(result) : "w"(a));                                                  \
         return result;                                                                             \
     }
 
 #define BINARY_INSTRUCTION(type, name, text)                                                       \
     INLINE type name(type a, type b) {                                                             \
         type result;                                                                               \
-        __asm__(text : "=w"(result) : "w"(a), "w"(b));                                             \
+        __asm__("" text : "=w"(result) : "w"(a), "w"(b));                                          \
         return result;                                                                             \
     }
 

@@ -4,8 +4,7 @@
 
 #include <stdint.h>
 
-#if defined(LANES) /* A test's own target. */
-#elif defined(__AVX512F__)
+#if defined(__AVX512F__)
 #define LANES 16
 #elif defined(__AVX2__)
 #define LANES 8

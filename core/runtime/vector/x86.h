@@ -15,7 +15,7 @@
 #define UNARY_INSTRUCTION(result_type, name, type, text)                                           \
     INLINE result_type name(type a) {                                                              \
         result_type result;                                                                        \
-        __asm__(text : "=v"(result) : "v"(a));                                                     \
+        __asm__("" text : "=v"(result) : "v"(a));                                                  \
         return result;                                                                             \
     }
 
@@ -103,6 +103,31 @@ INLINE VECTOR_OF(float, 8) join_pieces(const void *first, const void *second) {
 
 /* The memory that a full register of `bytes`-wide elements comes from, as an asm operand. */
 #define ELEMENTS_AT(p, bytes) (*(uint8_t(*)[LANES * (bytes)])(p))
+
+/* Narrow elements, as they lie in memory. The target supplies load_part_8 and load_part_16. */
+typedef VECTOR_OF(uint64_t, 2) packed_8;
+typedef VECTOR_OF(uint64_t, LANES / 4) packed_16;
+
+#define DEFINE_WIDENING(type, dtype, bits, mnemonic)                                               \
+    UNARY_INSTRUCTION(type, widen_##dtype, packed_##bits, mnemonic " %1, %0")                      \
+    INLINE type load_full_##dtype(const void *p) {                                                 \
+        type result;                                                                               \
+        __asm__(mnemonic " %1, %0" : "=v"(result) : "m"(ELEMENTS_AT(p, (bits) / 8)));              \
+        return result;                                                                             \
+    }
+DEFINE_WIDENING(vi32, u8, 8, "vpmovzxbd")
+DEFINE_WIDENING(vi32, i8, 8, "vpmovsxbd")
+DEFINE_WIDENING(vi32, u16, 16, "vpmovzxwd")
+DEFINE_WIDENING(vi32, i16, 16, "vpmovsxwd")
+DEFINE_WIDENING(vf32, f16, 16, "vcvtph2ps")
+
+#define LOAD_WIDENED(dtype, bits, p, n)                                                            \
+    (IS_FULL(n) ? load_full_##dtype(p) : widen_##dtype(load_part_##bits(p, n)))
+#define load_u8(p, n) LOAD_WIDENED(u8, 8, p, n)
+#define load_i8(p, n) LOAD_WIDENED(i8, 8, p, n)
+#define load_u16(p, n) LOAD_WIDENED(u16, 16, p, n)
+#define load_i16(p, n) LOAD_WIDENED(i16, 16, p, n)
+#define load_f16(p, n) LOAD_WIDENED(f16, 16, p, n)
 #endif
 
 #endif

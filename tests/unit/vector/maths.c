@@ -1,0 +1,228 @@
+/* The maths functions against libm at a higher precision. */
+#include "core/runtime/math_f32.h"
+#include "core/runtime/math_f64.h"
+#include "tests/unit/vector/check.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define sigmoid(x) (1 / (1 + exp(-(x))))
+#define sigmoidl(x) (1 / (1 + expl(-(x))))
+#define rsqrt(x) (1 / sqrt(x))
+#define rsqrtl(x) (1 / sqrtl(x))
+#define exp_nonpositive(x) exp(x)
+#define exp_nonpositivel(x) expl(x)
+
+#define VECTORISED(X)                                                                              \
+    X(exp)                                                                                         \
+    X(exp2)                                                                                        \
+    X(expm1) X(log) X(log2) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid)      \
+        X(exp_nonpositive)
+#define FROM_LIBM(X)                                                                               \
+    X(log10)                                                                                       \
+    X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(lgamma)
+
+typedef struct {
+    const char *name;
+    vf32 (*f32)(vf32, vf32);
+    vf64 (*f64)(vf64, vf64);
+    double (*reference)(double, double);
+    long double (*long_reference)(long double, long double);
+    double bound; /* In ULP. */
+    int samples;
+} Function;
+
+#define ADAPTERS(name, ...)                                                                        \
+    static vf32 run_##name##_f32(vf32 x, __attribute__((unused)) vf32 y) {                         \
+        return name##_f32(__VA_ARGS__);                                                            \
+    }                                                                                              \
+    static vf64 run_##name##_f64(vf64 x, __attribute__((unused)) vf64 y) {                         \
+        return name##_f64(__VA_ARGS__);                                                            \
+    }                                                                                              \
+    static double true_##name(double x, __attribute__((unused)) double y) {                        \
+        return name(__VA_ARGS__);                                                                  \
+    }                                                                                              \
+    static long double long_##name(long double x, __attribute__((unused)) long double y) {         \
+        return name##l(__VA_ARGS__);                                                               \
+    }
+#define UNARY_ADAPTERS(name) ADAPTERS(name, x)
+VECTORISED(UNARY_ADAPTERS)
+FROM_LIBM(UNARY_ADAPTERS)
+ADAPTERS(pow, x, y)
+ADAPTERS(atan2, x, y)
+ADAPTERS(hypot, x, y)
+
+#define ROW(name, bound, samples)                                                                  \
+    {#name, run_##name##_f32, run_##name##_f64, true_##name, long_##name, bound, samples},
+#define OUR_ROW(name) ROW(name, 3, 1 << 14)
+#define LIBM_ROW(name) ROW(name, 8, 1 << 8)
+static const Function unary_functions[] = {VECTORISED(OUR_ROW) FROM_LIBM(LIBM_ROW)};
+static const Function binary_functions[] = {OUR_ROW(pow) LIBM_ROW(atan2) LIBM_ROW(hypot)};
+
+static const double edges[] = {
+    0,      1,       0.5,     2,       3,       10,     INFINITY, NAN,   FLT_MIN,      FLT_MAX,
+    1e-45,  1e-40,   DBL_MIN, DBL_MAX, 5e-324,  1e-310, 1e-20,    1e-8,  1 - 0x1p-24,  1 + 0x1p-23,
+    88.72,  88.73,   87.4,    103.9,   104.1,   127.9,  128,      149.5, 709.78,       709.79,
+    745.1,  745.2,   1023.9,  1074.5,  M_PI,    M_PI_2, 0x1p18,   1e6,   0x1p24 - 1.0, 0x1p53 - 1,
+    0x1p70, M_SQRT2, 3.9,     4,       0.34657, 17,     40,       200};
+
+/* Infinities, NaN and the sign of zero must be exactly right. */
+static double error_f32(float found, double wanted) {
+    float rounded = (float)wanted;
+    if (!isfinite(found) || !isfinite(rounded) || wanted == 0)
+        return same_number(found, rounded) ? 0 : INFINITY;
+    union {
+        double value;
+        uint64_t bits;
+    } binade = {wanted};
+    binade.bits &= 0x7FF0000000000000;
+    return fabs(found - wanted) * 0x1p23 / (binade.value < FLT_MIN ? FLT_MIN : binade.value);
+}
+
+static double error_f64(double found, long double wanted) {
+    double rounded = (double)wanted;
+    if (!isfinite(found) || !isfinite(rounded) || wanted == 0)
+        return same_number(found, rounded) ? 0 : INFINITY;
+    int exponent = ilogbl(wanted) < DBL_MIN_EXP ? DBL_MIN_EXP - 1 : ilogbl(wanted);
+    return (double)ldexpl(fabsl(found - wanted), DBL_MANT_DIG - 1 - exponent);
+}
+
+static void check_lanes(const Function *function, const double *x, const double *y) {
+    bool is_nonpositive = function->f32 == run_exp_nonpositive_f32;
+    vf64 wide_x = load_f64(x, LANES);
+    vf64 wide_y = load_f64(y, LANES);
+    if (is_nonpositive)
+        wide_x = neg_f64(abs_f64(wide_x));
+    vf32 narrow_x = cast_f64_f32(wide_x);
+    vf32 narrow_y = cast_f64_f32(wide_y);
+    vf32 narrow = function->f32(narrow_x, narrow_y);
+    vf64 wide = function->f64(wide_x, wide_y);
+    for (int i = 0; i < LANES; i++) {
+        double slack = is_nonpositive && isfinite(narrow_x[i]) ? -narrow_x[i] / 20 : 0;
+        double error = error_f32(narrow[i], function->reference(narrow_x[i], narrow_y[i]));
+        if (error > function->bound + slack)
+            fail("%s_f32(%a, %a) = %a: %g ULP", function->name, narrow_x[i], narrow_y[i], narrow[i],
+                 error);
+        double at = lane_f64(wide_x, i);
+        error = error_f64(lane_f64(wide, i), function->long_reference(at, y[i]));
+        if (error > function->bound)
+            fail("%s_f64(%a, %a) = %a: %g ULP", function->name, at, y[i], lane_f64(wide, i), error);
+    }
+}
+
+static double edge(int i) {
+    return i % 2 ? -edges[i / 2 % COUNT(edges)] : edges[i / 2 % COUNT(edges)];
+}
+
+/* Mostly where the functions change, but with every exponent now and then. */
+static double sample(void) {
+    static const int spreads[] = {2, 4, 11, 24, 150, 1075};
+    int spread = spreads[random_below(COUNT(spreads))];
+    double size =
+        ldexp(1 + (double)(random_bits() >> 12) * 0x1p-52, (int)random_below(2 * spread) - spread);
+    return random_below(2) ? -size : size;
+}
+
+/* Most exponents would only overflow or underflow. */
+static double exponent_for(double base) {
+    double exponent = (double)(random_below(2001) - 1000) / log2(fabs(base));
+    exponent /= random_below(2) ? 8 : 1;
+    return base < 0 ? rint(exponent) : exponent;
+}
+
+static void check_function(const Function *function, bool is_binary) {
+    double x[LANES];
+    double y[LANES];
+    int signed_edges = 2 * COUNT(edges);
+    for (int first = 0; first < signed_edges * (is_binary ? signed_edges : 1); first += LANES) {
+        for (int i = 0; i < LANES; i++) {
+            x[i] = edge(first + i);
+            y[i] = edge((first + i) / signed_edges);
+        }
+        check_lanes(function, x, y);
+    }
+    for (int first = 0; first < function->samples; first += LANES) {
+        bool is_positive = random_below(4) == 0;
+        for (int i = 0; i < LANES; i++) {
+            x[i] = is_positive ? fabs(sample()) : sample();
+            y[i] = is_binary && i % 4 ? exponent_for(x[i]) : sample();
+        }
+        check_lanes(function, x, y);
+    }
+}
+
+static void expect_exactly(const char *name, vf32 narrow, vf64 wide, double wanted) {
+    if (fabs(wanted) <= 0x1p24 && narrow[0] != wanted)
+        fail("%s_f32 gives %a for exactly %a", name, narrow[0], wanted);
+    if (lane_f64(wide, 0) != wanted)
+        fail("%s_f64 gives %a for exactly %a", name, lane_f64(wide, 0), wanted);
+}
+
+#define EXACTLY(name, x, y, wanted)                                                                \
+    expect_exactly(#name, run_##name##_f32(splat_f32(x), splat_f32(y)),                            \
+                   run_##name##_f64(splat_f64(x), splat_f64(y)), wanted)
+
+/* Programs compare these for equality, or round them down. */
+static void check_exact_values(void) {
+    EXACTLY(exp, 0, 0, 1);
+    EXACTLY(exp_nonpositive, 0, 0, 1);
+    EXACTLY(cos, 0, 0, 1);
+    EXACTLY(sigmoid, 0, 0, 0.5);
+    EXACTLY(expm1, -INFINITY, 0, -1);
+    for (int exponent = 0; exponent < 1000; exponent += 7) {
+        double x = ldexp(40, exponent);
+        EXACTLY(sigmoid, x, 0, 1);
+        EXACTLY(tanh, x, 0, 1);
+        EXACTLY(erf, x, 0, 1);
+        EXACTLY(erf, -x, 0, -1);
+    }
+    for (int n = -149; n < 128; n++) {
+        EXACTLY(exp2, n, 0, ldexp(1, n));
+        EXACTLY(log2, ldexp(1, n), 0, n);
+    }
+    for (int64_t base = 2; base < 200; base++) {
+        int n = 1;
+        for (int64_t power = base; power < 1LL << 53; power *= base, n++)
+            EXACTLY(pow, base, n, (double)power);
+        EXACTLY(pow, base * base, 0.5, (double)base);
+    }
+}
+
+void check_maths(void) {
+    for (int i = 0; i < COUNT(unary_functions); i++)
+        check_function(&unary_functions[i], false);
+    for (int i = 0; i < COUNT(binary_functions); i++)
+        check_function(&binary_functions[i], true);
+    check_exact_values();
+}
+
+static void sweep(const Function *function) {
+    double worst = 0;
+    float worst_at = 0;
+    uint64_t first = function->f32 == run_exp_nonpositive_f32 ? 1ULL << 31 : 0;
+    for (uint64_t bits = first; bits < 1ULL << 32; bits += LANES) {
+        vf32 x = (vf32)ramp_i32(bits, 1);
+        vf32 y = function->f32(x, x);
+        /* Where the reference is flat or NaN across the register, its two ends settle it. */
+        double start = function->reference(x[0], 0);
+        bool is_flat = same_number(start, function->reference(x[LANES - 1], 0));
+        for (int i = 0; i < LANES; i++) {
+            double error = error_f32(y[i], is_flat ? start : function->reference(x[i], 0));
+            if (error > worst) {
+                worst = error;
+                worst_at = x[i];
+            }
+        }
+    }
+    printf("%-16s %.3f ULP at %a\n", function->name, worst, worst_at);
+    fflush(stdout);
+}
+
+void sweep_all_floats(int count, char **names) {
+    for (int n = 0; n < count; n++)
+        for (int i = 0; i < COUNT(unary_functions); i++)
+            if (!strcmp(unary_functions[i].name, names[n]))
+                sweep(&unary_functions[i]);
+}
