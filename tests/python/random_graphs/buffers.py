@@ -25,6 +25,15 @@ class Guarded:
         start = page + (inside - size if at_end else 0)
         self.elements = whole[start : start + size].view(dtype)
         self.tensor = self.elements.as_strided(shape, strides)
+        self.first_byte = start - page
+
+    def restore_elements(self, snapshot):
+        """From a copy of `bytes`, leaving alone whatever lies between and around them."""
+        width = self.tensor.itemsize
+        layout = [*self.tensor.shape, width], [*(s * width for s in self.tensor.stride()), 1]
+        if self.tensor.numel():
+            now, then = (x[self.first_byte :].as_strided(*layout) for x in (self.bytes, snapshot))
+            now.copy_(then)
 
     @classmethod
     def copy_of(cls, tensor, at_end):

@@ -64,14 +64,9 @@ class Call:
 
     def check_untouched(self):
         """Nothing but the elements of outputs may have changed. It spoils the outputs."""
-        after = self.snapshot()
-        self.reset()
-        originals = [tensor.clone() for _, tensor in self.outputs]
-        for buffer, now in zip(self.buffers.values(), after, strict=True):
-            buffer.bytes.copy_(now)
-        for (_, tensor), original in zip(self.outputs, originals, strict=True):
-            bits = torch.uint8 if tensor.dtype == torch.bool else tensor.dtype
-            tensor.view(bits).copy_(original.view(bits))
+        for buffer, before in zip(self.buffers.values(), self.before, strict=True):
+            if any(buffer.tensor is tensor for _, tensor in self.outputs):
+                buffer.restore_elements(before)
         if not self.holds(self.before):
             raise Mismatch("stray write: an input, or memory beside an output, has changed")
 
