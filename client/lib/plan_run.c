@@ -109,11 +109,10 @@ static KilnStatus call_object(KilnPlan *plan, void *workspace, KilnError *error)
         if (object->outputs[i].updates >= 0)
             outputs[i] = plan->pointers[object->outputs[i].updates];
 
-    Team team = options->region ? (Team){options->region, options->context, plan->workers}
-                                : (Team){pool_region, &plan->workers, plan->workers};
+    Team team = {options->region, options->context, plan->workers};
     bool lacks_extern = false;
-    KilnHost host = {.parallel_for = team_parallel_for,
-                     .pool = &team,
+    KilnHost host = {.parallel_for = options->region ? team_parallel_for : pool_parallel_for,
+                     .pool = options->region ? (void *)&team : &plan->workers,
                      .workers = plan->workers,
                      .call_extern =
                          options->call_extern ? options->call_extern : note_missing_extern,

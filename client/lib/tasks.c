@@ -86,8 +86,12 @@ static void run_batch(const Team *team, Job job, int64_t tasks) {
     team->region(team->context, job.workers, work, &job);
 }
 
-void team_parallel_for(void *team, int64_t tasks, KilnTask *run, void *closure) {
-    for (int64_t first = 0; first < tasks; first += UINT32_MAX)
+void team_run(const Team *team, int64_t first, int64_t end, KilnTask *run, void *closure) {
+    for (; first < end; first += UINT32_MAX)
         run_batch(team, (Job){.first_task = first, .run = run, .closure = closure},
-                  MIN(tasks - first, UINT32_MAX));
+                  MIN(end - first, UINT32_MAX));
+}
+
+void team_parallel_for(void *team, int64_t tasks, KilnTask *run, void *closure) {
+    team_run(team, 0, tasks, run, closure);
 }

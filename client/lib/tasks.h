@@ -10,6 +10,9 @@ typedef struct {
     int workers;
 } Team;
 
+/* Runs the tasks in [first, end). */
+void team_run(const Team *team, int64_t first, int64_t end, KilnTask *run, void *closure);
+
 /* KilnHost's parallel_for; `team` is a Team. */
 void team_parallel_for(void *team, int64_t tasks, KilnTask *run, void *closure);
 

@@ -1,6 +1,7 @@
 /* The thread count, and one pthreadpool for the process, started when a kernel first needs it. */
 #include "client/lib/threads.h"
 
+#include "client/lib/tasks.h"
 #include "proto/limits.h"
 
 #include <pthread.h>
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <time.h>
 
 static atomic_int chosen_count; /* Zero until it is set or first needed. */
 
@@ -94,26 +96,71 @@ static void grow_pool(int count) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
+/* A region ends only when every thread of the pool has checked in. On a crowded machine that takes
+ * a scheduler's time slice, a hundred times a small kernel's work. So for a while after such a
+ * stall, a kernel starts on the caller alone, and calls on the pool only once it has lasted as long
+ * as the stall did. Times are in nanoseconds. */
+enum {
+    SHORTEST_STALL = 1000000,
+    LONGEST_STALL = 30000000, /* A longer wait was for a long task, or the process was stopped. */
+    STALLS_OF_CAUTION = 10
+};
+static _Atomic int64_t last_stall;
+static _Atomic int64_t cautious_until;
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
 typedef struct {
     KilnWorker *work;
     void *argument;
+    pthread_t caller;
+    int64_t caller_finished;
 } Errand;
 
 static void run_errand(void *context, size_t worker) {
-    const Errand *errand = context;
+    Errand *errand = context;
     errand->work(errand->argument, (int)worker);
+    if (pthread_equal(pthread_self(), errand->caller))
+        errand->caller_finished = now();
 }
 
-void pool_region(void *thread_count, int workers, KilnWorker *work, void *argument) {
-    /* A second caller would only wait for cores that are already busy, so it works alone. */
-    if (atomic_flag_test_and_set_explicit(&pool_is_busy, memory_order_acquire)) {
-        for (int worker = 0; worker < workers; worker++)
-            work(argument, worker);
-        return;
+static void pool_region(void *context, int workers, KilnWorker *work, void *argument) {
+    (void)context;
+    int64_t start = now();
+    Errand errand = {work, argument, pthread_self(), start};
+    pthreadpool_parallelize_1d(pool, run_errand, &errand, (size_t)workers, 0);
+    int64_t end = now();
+    int64_t waited = end - errand.caller_finished;
+    int64_t time_alone = workers * (errand.caller_finished - start);
+    if (waited > MAX(SHORTEST_STALL, time_alone)) {
+        last_stall = MIN(waited, LONGEST_STALL);
+        cautious_until = end + STALLS_OF_CAUTION * last_stall;
     }
+}
+
+/* When a kernel that starts now may call on the pool; zero for at once. */
+static int64_t time_to_ask_for_help(void) {
+    int64_t start = now();
+    return start < cautious_until ? start + last_stall : 0;
+}
+
+void pool_parallel_for(void *thread_count, int64_t tasks, KilnTask *run, void *closure) {
     int count = *(const int *)thread_count;
-    if (!pool || pthreadpool_get_threads_count(pool) < (size_t)count)
-        grow_pool(count);
-    pthreadpool_parallelize_1d(pool, run_errand, &(Errand){work, argument}, (size_t)workers, 0);
-    atomic_flag_clear_explicit(&pool_is_busy, memory_order_release);
+    int64_t help_time = time_to_ask_for_help();
+    /* The caller also works alone while another has the pool, whose cores are busy anyway. */
+    for (int64_t task = 0; task < tasks; task++) {
+        if (task + 1 < tasks && (!help_time || now() >= help_time) &&
+            !atomic_flag_test_and_set_explicit(&pool_is_busy, memory_order_acquire)) {
+            if (!pool || pthreadpool_get_threads_count(pool) < (size_t)count)
+                grow_pool(count);
+            team_run(&(Team){pool_region, NULL, count}, task, tasks, run, closure);
+            atomic_flag_clear_explicit(&pool_is_busy, memory_order_release);
+            return;
+        }
+        run(closure, task, 0);
+    }
 }

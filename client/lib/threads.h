@@ -4,7 +4,7 @@
 
 #include <kiln.h>
 
-/* A KilnRegion. `thread_count` points at an int: the size that the pool should have. */
-void pool_region(void *thread_count, int workers, KilnWorker *work, void *argument);
+/* KilnHost's parallel_for; `thread_count` points at an int. */
+void pool_parallel_for(void *thread_count, int64_t tasks, KilnTask *run, void *closure);
 
 #endif

@@ -206,9 +206,9 @@ def test_explain_shows_kernels_by_default():
 
 
 def test_bench_finds_valid_indices():
-    text = "input table: f16[5, 2 * d], rows: i32[n]\noutput embedding(table, rows)"
-    report = json.loads(kiln("bench - d=4 n=100 --seconds 0.01 --threads 1 --json", stdin=text))
-    assert report["bytes"] == 5 * 8 * 2 + 100 * 4 + 100 * 8 * 2
+    text = "input table: f16[5, d], rows: i32[d * 25]\noutput embedding(table, rows)"
+    report = json.loads(kiln("bench - d=4 --seconds 0.01 --threads 1 --json", stdin=text))
+    assert report["bytes"] == 5 * 4 * 2 + 100 * 4 + 100 * 4 * 2
     assert 0 < report["best_seconds"] <= report["median_seconds"]
 
 

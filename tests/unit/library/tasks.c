@@ -32,9 +32,13 @@ static void count_task(void *closure, int64_t task, int32_t worker) {
     tally->busy[worker]--;
 }
 
+/* A null region is Kiln's pool. */
 static bool each_runs_once(KilnRegion *region, int workers, int tasks) {
     Tally tally = {.workers = workers};
-    team_parallel_for(&(Team){region, &workers, workers}, tasks, count_task, &tally);
+    if (region)
+        team_parallel_for(&(Team){region, NULL, workers}, tasks, count_task, &tally);
+    else
+        pool_parallel_for(&workers, tasks, count_task, &tally);
     for (int task = 0; task < MOST_TASKS; task++)
         tally.clashes += tally.runs[task] != (task < tasks);
     return !tally.clashes;
@@ -50,7 +54,7 @@ Test(tasks, each_runs_once_on_a_worker_of_its_own) {
     const int counts[] = {0, 1, 2, 3, 7, MOST_TASKS};
     for (int workers = 1; workers <= MOST_WORKERS; workers += 2) {
         for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
-            cr_assert(each_runs_once(pool_region, workers, counts[i]));
+            cr_assert(each_runs_once(NULL, workers, counts[i]));
             cr_assert(each_runs_once(backwards_region, workers, counts[i]));
         }
     }
@@ -72,7 +76,7 @@ Test(tasks, a_worker_does_its_own_range_and_then_steals_halves) {
 
 static void *call_repeatedly(void *failures) {
     for (int i = 0; i < 10; i++)
-        *(atomic_int *)failures += !each_runs_once(pool_region, 2, MOST_TASKS);
+        *(atomic_int *)failures += !each_runs_once(NULL, 2, MOST_TASKS);
     return NULL;
 }
 
@@ -87,11 +91,11 @@ Test(tasks, callers_may_share_the_pool) {
 }
 
 Test(tasks, the_pool_works_after_fork) {
-    cr_assert(each_runs_once(pool_region, 2, MOST_TASKS));
+    cr_assert(each_runs_once(NULL, 2, MOST_TASKS));
     pid_t child = fork();
     if (!child) {
         alarm(60);
-        _exit(!each_runs_once(pool_region, 2, MOST_TASKS));
+        _exit(!each_runs_once(NULL, 2, MOST_TASKS));
     }
     int status = -1;
     waitpid(child, &status, 0);
