@@ -209,6 +209,21 @@ void define_slice(Site *site) {
     site_give(site, view_span(site->ir, input, span_of_slice(site, input->shape)));
 }
 
+void define_narrow(Site *site) {
+    Ir *ir = site->ir;
+    Tensor *input = site_tensor(site, "input");
+    int axis = existing_axis(site, input->shape);
+    const Expr *size = input->shape.sizes[axis];
+    const Expr *start = site_size(site, "start");
+    const Expr *length = site_size(site, "length");
+    if (start->high < 0)
+        start = index_add(ir, start, size);
+    need_at_least(ir, start, 0, "start must lie within the axis");
+    need_at_least(ir, length, 0, "length must not be negative");
+    need_at_most(ir, index_add(ir, start, length), size, "the range must end within the axis");
+    site_give(site, view_span(ir, input, (Span){axis, start, length, 1}));
+}
+
 void define_select(Site *site) {
     Ir *ir = site->ir;
     Tensor *input = site_tensor(site, "input");

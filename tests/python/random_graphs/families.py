@@ -236,10 +236,14 @@ def pieces(b):
     axis = axis_of(b, x)
     size = b.shape(x)[axis]
     derived = axis if varies(size) else None
-    kind = b.one_of("slice", "slice", "slice", "select", "chunk", "chunk", "split", "sizes")
+    kind = operator(b, "slice slice narrow select chunk chunk split sizes")
     if kind == "slice":
         arguments, derived = slice_arguments(b, x)
         b.call(kind, x, *arguments, derived_axis=derived)
+    elif kind == "narrow":
+        start = b.rng.randint(0, min(size) // 2)
+        length = each(lambda n: n - start - b.one_of(0, n // 3), size) if varies(size) else size
+        b.call(kind, x, axis, start, b.text(length) if varies(size) else size[0] // 2)
     elif kind == "select":
         b.call(kind, x, axis, position_in(b, size))
     elif kind == "sizes":

@@ -208,7 +208,7 @@ declare(
     T.COPIES,
     "neg abs where masked_fill reshape flatten transpose permute squeeze unsqueeze select chunk "
     "split split_with_sizes flip diagonal cat stack slice_scatter select_scatter full arange "
-    "gather index_select scatter",
+    "gather index_select scatter narrow",
     expand=torch.Tensor.expand,
     slice=aten.slice,
     unfold=torch.Tensor.unfold,

@@ -62,6 +62,7 @@ Test(errors, shapes) {
         {"expand(f, [4, 3])", "[2, 3] does not broadcast to [4, 3]"},
         {"expand(f, [3])", "does not broadcast"},
         {"select(f, 1, 3)", "index 3 is out of range for an axis of size 3"},
+        {"narrow(f, 1, 2, 2)", "end within the axis, but 4 is more than 3"},
         {"select(x, 1, m)", "out of range"},
         {"p, r = chunk(f, 3, 1)", "it gives 3 results, not 2"},
         {"p, r = split_with_sizes(f, [1, 1], 1)", "add up to the axis, but 2 is not 3"},

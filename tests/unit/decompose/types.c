@@ -74,6 +74,7 @@ Test(types, shapes) {
         {"reshape(x, [-1, n])", "f32[m, n]"},
         {"squeeze(unsqueeze(x, 1))", "f32[n, m]"},
         {"slice(x, 1, 0, 9223372036854775807)", "f32[n, m]"},
+        {"narrow(cube, 1, 0, n)", "f32[4, n, 6]"},
         {"slice(cube, 2, -100, 100, 4)", "f32[4, 5, 2]"},
         {"p, r, s = chunk(cube, 4, 2)", "f32[4, 5, 2] f32[4, 5, 2] f32[4, 5, 2]"},
         {"p, r = split(cube, 3, 1)", "f32[4, 3, 6] f32[4, 2, 6]"},
