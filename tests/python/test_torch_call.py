@@ -13,7 +13,7 @@ import torch
 import kiln
 from kiln.torch_call import TorchCall
 
-# One is served by torch's allocator, the other by Kiln's heap.
+# One is served by malloc, the other by pages that stay mapped.
 SIZES = [5, 100_000]
 SCALE = "input x: f32[n]\nscalar a: f64\ny = mul(x, a)\noutput y"
 STEP = "input w: f32[n]\ninput g: f32[n]\nnew = sub(w, g)\noutput new updates w"
@@ -108,7 +108,7 @@ def test_lazy_strided_and_subclassed_inputs(scale):
 def test_what_is_no_dense_cpu_tensor_is_refused(scale):
     with torch._subclasses.FakeTensorMode():
         fake = torch.empty(3)
-    freed = counting(3)
+    freed = counting(3)[1:]
     freed.untyped_storage().resize_(0)
     for wrong in (
         None,

@@ -89,7 +89,6 @@ def _load_torch() -> None:
     sample = torch.empty(0, device="meta")
     _native.load_torch(
         os.fsencode(torch._C.__file__),
-        Tensor.__dlpack_c_exchange_api__,
         torch._C.DispatchKeySet(torch._C.DispatchKey.CPU).raw_repr(),
         sample,
         sample._cdata,

@@ -68,8 +68,9 @@ static const char *read_capsule(PyObject *capsule, KilnView *view) {
     if (!kiln_dtype_from_dlpack(tensor->dtype, &dtype)) {
         return "has a dtype that Kiln lacks";
     }
-    *view = view_of_dlpack(tensor, dtype);
-    return view->data || element_count(view->rank, view->sizes) == 0 ? NULL : "has no memory";
+    *view = (KilnView){(char *)tensor->data + tensor->byte_offset, dtype, tensor->ndim,
+                       tensor->shape, tensor->strides};
+    return tensor->data || element_count(view->rank, view->sizes) == 0 ? NULL : "has no memory";
 }
 
 bool array_read(Slot *slot, const KilnParameter *parameter, bool written, KilnView *view) {
@@ -113,9 +114,7 @@ static void free_block(PyObject *capsule) {
 static PyObject *new_block(size_t bytes, void **data) {
     *data = heap_allocate(bytes);
     if (!*data) {
-        PyObject *array = PyArray_SimpleNew(1, (npy_intp[]){(npy_intp)bytes}, NPY_UINT8);
-        *data = array ? PyArray_DATA((PyArrayObject *)array) : NULL;
-        return array;
+        return PyErr_NoMemory();
     }
     PyObject *capsule = PyCapsule_New(*data, HEAP_CAPSULE, free_block);
     if (!capsule) {

@@ -72,14 +72,6 @@ bool frame_read_number(Frame *frame, size_t input) {
     return true;
 }
 
-KilnView view_of_dlpack(const DLTensor *tensor, KilnDType dtype) {
-    return (KilnView){.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
-                      .dtype = dtype,
-                      .rank = tensor->ndim,
-                      .sizes = tensor->shape,
-                      .strides = tensor->strides};
-}
-
 PyObject *list_of_views(const KilnView *views, int32_t count, PyObject *(*wrap)(const KilnView *)) {
     PyObject *list = PyList_New(count);
     for (int32_t i = 0; list && i < count; i++) {

@@ -47,8 +47,6 @@ static inline int64_t element_count(int rank, const int64_t *sizes) {
     return (int64_t)count;
 }
 
-KilnView view_of_dlpack(const DLTensor *tensor, KilnDType dtype);
-
 /* A new list of `wrap` of each view. */
 PyObject *list_of_views(const KilnView *views, int32_t count, PyObject *(*wrap)(const KilnView *));
 

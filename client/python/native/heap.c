@@ -26,6 +26,7 @@ typedef struct {
 /* Precedes each block. It also keeps blocks of equal size off the same cache sets. */
 typedef struct {
     _Alignas(HEAP_ALIGNMENT) Extent extent;
+    void *from_malloc; /* Null if the block is in the range. */
 } Header;
 
 static struct {
@@ -154,19 +155,35 @@ static Header *carve(size_t size) {
     follow_demand();
 
     Header *header = (Header *)(heap.base + extent.start);
-    header->extent = extent;
+    *header = (Header){.extent = extent};
+    return header;
+}
+
+/* Aligning by hand keeps to malloc's fast path, which posix_memalign never takes. */
+static Header *borrow_from_malloc(size_t size) {
+    void *memory = malloc(size + HEAP_ALIGNMENT);
+    if (!memory) {
+        return NULL;
+    }
+    Header *header = (Header *)round_up((uintptr_t)memory, HEAP_ALIGNMENT);
+    header->from_malloc = memory;
     return header;
 }
 
 void *heap_allocate(size_t size) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, reserve_range);
     if (size > SIZE_MAX / 2) {
         return NULL;
     }
-    lock();
-    Header *header = carve(sizeof(Header) + round_up(size, HEAP_ALIGNMENT));
-    unlock();
+    size_t total = sizeof(Header) + round_up(size, HEAP_ALIGNMENT);
+    Header *header = NULL;
+    if (size >= HEAP_WORTHWHILE_BYTES) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, reserve_range);
+        lock();
+        header = carve(total);
+        unlock();
+    }
+    header = header ? header : borrow_from_malloc(total);
     return header ? header + 1 : NULL;
 }
 
@@ -185,7 +202,12 @@ static size_t first_gap_after(size_t offset) {
 }
 
 void heap_free(void *block) {
-    Extent extent = ((Header *)block - 1)->extent;
+    const Header *header = (Header *)block - 1;
+    if (header->from_malloc) {
+        free(header->from_malloc);
+        return;
+    }
+    Extent extent = header->extent;
     lock();
     heap.block_count--;
     heap.live -= extent.end - extent.start;

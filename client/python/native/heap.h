@@ -1,4 +1,4 @@
-/* Memory for large outputs and workspaces, which stays mapped between calls.
+/* Memory for outputs. That of large ones stays mapped between calls.
  *
  * malloc hands large blocks back to the system, and the page faults in a fresh one can cost more
  * than the kernel that fills it. Any thread may call these, with or without the GIL. */
@@ -9,10 +9,10 @@
 
 #define HEAP_ALIGNMENT 64
 
-/* malloc keeps smaller blocks mapped by itself. */
+/* Smaller blocks come from malloc, which keeps those mapped by itself. */
 #define HEAP_WORTHWHILE_BYTES ((size_t)32 << 10)
 
-/* Null if there is no room. */
+/* Null if out of memory. */
 void *heap_allocate(size_t size);
 void heap_free(void *block);
 

@@ -1,8 +1,8 @@
 /* The parts of libtorch that the call path uses, found at run time.
  *
- * Tensors are read through DLPack's exchange API, and made and threaded through torch's stable C
- * ABI. Neither can make a resizable tensor over memory of ours or tell a lazily negated tensor, so
- * a few C++ functions are called too. A mangled name fixes a function's parameters; torch_load
+ * Most are in torch's stable C ABI. That cannot make a resizable tensor over memory of ours, nor
+ * tell a lazily negated one, and its way to and from Python objects costs more than all the rest.
+ * So a few C++ functions are called too. A mangled name fixes a function's parameters; torch_load
  * checks the layouts that it does not fix. */
 #include "client/python/native/torch_api.h"
 
@@ -48,44 +48,41 @@ struct Allocator {
     const VirtualFunctions *functions;
 };
 
-/* DLPackExchangeAPI, which the system's DLPack may be too old to have. */
-typedef struct {
-    uint32_t major_version;
-    uint32_t minor_version;
-    void *previous;
-    void (*unused[3])(void);
-    int (*read)(void *object, DLTensor *tensor);
-} ExchangeApi;
-
 typedef void RangeFunction(int64_t begin, int64_t end, void *context);
 
 static struct {
     int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, RangeFunction *function,
                             void *context);
     int32_t (*get_num_threads)(uint32_t *count);
-    int32_t (*empty_strided)(int64_t rank, const int64_t *sizes, const int64_t *strides,
-                             int32_t dtype, int32_t device, int32_t index, Tensor **tensor);
     int32_t (*from_blob)(void *data, int64_t rank, const int64_t *sizes, const int64_t *strides,
                          int64_t offset, int32_t dtype, int32_t device, int32_t index,
                          Tensor **tensor);
-    int32_t (*get_data_ptr)(Tensor *tensor, void **data);
+    int32_t (*get_device_type)(const Tensor *tensor, int32_t *type);
+    int32_t (*get_layout)(const Tensor *tensor, int32_t *layout);
+    int32_t (*get_dtype)(const Tensor *tensor, int32_t *dtype);
+    int32_t (*get_rank)(const Tensor *tensor, int64_t *rank);
+    int32_t (*get_sizes)(const Tensor *tensor, const int64_t **sizes);
+    int32_t (*get_strides)(const Tensor *tensor, const int64_t **strides);
+    int32_t (*get_offset)(const Tensor *tensor, int64_t *offset);
+    int32_t (*get_const_data)(const Tensor *tensor, void **data);
+    int32_t (*get_mutable_data)(const Tensor *tensor, void **data);
     int32_t (*delete_tensor)(Tensor *tensor);
 
     PyObject *(*move_to_python)(Tensor *tensor);
-    bool (*is_neg)(const void *tensor);
+    bool (*is_neg)(const Tensor *tensor);
     Allocator *(*default_allocator)(void);
     Tensor (*empty_with_allocator)(IntArray sizes, IntArray strides, Allocator *allocator,
                                    uint64_t keys, int8_t dtype);
 
     int32_t dtypes[KILN_DTYPE_COUNT];
     uint64_t cpu_keys;
-    const ExchangeApi *exchange;
     PyTypeObject *tensor_type;
 } torch;
 
 enum {
     CPU_TYPE = 0,
-    CPU_INDEX = -1
+    CPU_INDEX = -1,
+    STRIDED_LAYOUT = 0
 };
 
 static const struct {
@@ -94,9 +91,16 @@ static const struct {
 } symbols[] = {
     {"torch_parallel_for", &torch.parallel_for},
     {"torch_get_num_threads", &torch.get_num_threads},
-    {"aoti_torch_empty_strided", &torch.empty_strided},
     {"aoti_torch_create_tensor_from_blob", &torch.from_blob},
-    {"aoti_torch_get_data_ptr", &torch.get_data_ptr},
+    {"aoti_torch_get_device_type", &torch.get_device_type},
+    {"aoti_torch_get_layout", &torch.get_layout},
+    {"aoti_torch_get_dtype", &torch.get_dtype},
+    {"aoti_torch_get_dim", &torch.get_rank},
+    {"aoti_torch_get_sizes", &torch.get_sizes},
+    {"aoti_torch_get_strides", &torch.get_strides},
+    {"aoti_torch_get_storage_offset", &torch.get_offset},
+    {"torch_get_const_data_ptr", &torch.get_const_data},
+    {"torch_get_mutable_data_ptr", &torch.get_mutable_data},
     {"aoti_torch_delete_tensor_object", &torch.delete_tensor},
     {"_Z16THPVariable_WrapON2at10TensorBaseE", &torch.move_to_python},
     {"_ZN2at6native6is_negERKNS_6TensorE", &torch.is_neg},
@@ -119,26 +123,43 @@ static const char *const dtype_symbols[KILN_DTYPE_COUNT] = {
 /* ---- Reading ---- */
 
 /* A Python tensor holds its at::Tensor right after the object's header. */
-static const void *tensor_in(const PyObject *object) {
-    return object + 1;
+static const Tensor *tensor_in(const PyObject *object) {
+    return (const Tensor *)(object + 1);
 }
 
-bool torch_read(PyObject *object, KilnView *view) {
-    DLTensor tensor;
-    KilnDType dtype;
+static bool holds_its_values(const Tensor *tensor) {
+    int32_t device;
+    int32_t layout;
+    return !torch.get_device_type(tensor, &device) && device == CPU_TYPE &&
+           !torch.get_layout(tensor, &layout) && layout == STRIDED_LAYOUT && !torch.is_neg(tensor);
+}
+
+bool torch_read(PyObject *object, bool written, KilnView *view) {
     if (!PyObject_TypeCheck(object, torch.tensor_type)) {
         return false;
     }
-    if (torch.exchange->read(object, &tensor) != 0) {
-        PyErr_Clear();
+    const Tensor *tensor = tensor_in(object);
+    int32_t dtype;
+    int64_t rank;
+    int64_t offset;
+    /* Asking for mutable data gives a copy-on-write tensor its own. */
+    if (!holds_its_values(tensor) || torch.get_dtype(tensor, &dtype) ||
+        torch.get_rank(tensor, &rank) || torch.get_sizes(tensor, &view->sizes) ||
+        torch.get_strides(tensor, &view->strides) || torch.get_offset(tensor, &offset) ||
+        (written ? torch.get_mutable_data : torch.get_const_data)(tensor, &view->data)) {
         return false;
     }
-    if (tensor.device.device_type != kDLCPU || !kiln_dtype_from_dlpack(tensor.dtype, &dtype) ||
-        torch.is_neg(tensor_in(object))) {
+    view->rank = (int32_t)rank;
+    view->dtype = KILN_DTYPE_COUNT - 1;
+    while (view->dtype >= 0 && torch.dtypes[view->dtype] != dtype) {
+        view->dtype--;
+    }
+    if (view->dtype < 0) {
         return false;
     }
-    *view = view_of_dlpack(&tensor, dtype);
-    return view->data || element_count(view->rank, view->sizes) == 0;
+    /* Wrapper subclasses and freed storages have a null address, plus the tensor's offset. */
+    bool has_memory = (uintptr_t)view->data > (size_t)offset * kiln_dtype_size(view->dtype);
+    return has_memory || element_count(view->rank, view->sizes) == 0;
 }
 
 /* ---- Making ---- */
@@ -163,29 +184,16 @@ static DataPointer allocate_storage(Allocator *Py_UNUSED(self), size_t bytes) {
     return (DataPointer){block, heap_free, block, CPU_TYPE, CPU_INDEX};
 }
 
-static PyObject *wrap_handle(Tensor *handle) {
-    PyObject *object = torch.move_to_python(handle);
-    torch.delete_tensor(handle);
-    return object;
-}
-
 PyObject *torch_new(KilnDType dtype, int rank, const KilnLayout *layout, void **data) {
-    *data = layout->bytes >= HEAP_WORTHWHILE_BYTES ? heap_allocate(layout->bytes) : NULL;
-    if (*data) {
-        next_block = *data;
-        Tensor tensor = torch.empty_with_allocator(
-            (IntArray){layout->sizes, (size_t)rank}, (IntArray){layout->strides, (size_t)rank},
-            &heap_allocator, torch.cpu_keys, (int8_t)torch.dtypes[dtype]);
-        return torch.move_to_python(&tensor);
-    }
-    Tensor *handle;
-    if (torch.empty_strided(rank, layout->sizes, layout->strides, torch.dtypes[dtype], CPU_TYPE,
-                            CPU_INDEX, &handle) != 0) {
+    next_block = *data = layout->bytes ? heap_allocate(layout->bytes) : NULL;
+    if (layout->bytes && !*data) {
         return PyErr_Format(PyExc_RuntimeError, "cannot allocate an output of %zu bytes",
                             layout->bytes);
     }
-    torch.get_data_ptr(handle, data);
-    return wrap_handle(handle);
+    Tensor tensor = torch.empty_with_allocator(
+        (IntArray){layout->sizes, (size_t)rank}, (IntArray){layout->strides, (size_t)rank},
+        &heap_allocator, torch.cpu_keys, (int8_t)torch.dtypes[dtype]);
+    return torch.move_to_python(&tensor);
 }
 
 PyObject *torch_borrow(const KilnView *view) {
@@ -194,7 +202,9 @@ PyObject *torch_borrow(const KilnView *view) {
                         torch.dtypes[view->dtype], CPU_TYPE, CPU_INDEX, &handle) != 0) {
         return PyErr_Format(PyExc_RuntimeError, "cannot make a tensor for an extern");
     }
-    return wrap_handle(handle);
+    PyObject *object = torch.move_to_python(handle);
+    torch.delete_tensor(handle);
+    return object;
 }
 
 /* ---- Threads ---- */
@@ -271,11 +281,10 @@ static PyObject *unsupported(const char *what) {
 
 PyObject *torch_load(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *path;
-    PyObject *exchange;
     unsigned long long cpu_keys;
     PyObject *sample;
     unsigned long long sample_address;
-    if (!PyArg_ParseTuple(args, "yOKOK", &path, &exchange, &cpu_keys, &sample, &sample_address)) {
+    if (!PyArg_ParseTuple(args, "yKOK", &path, &cpu_keys, &sample, &sample_address)) {
         return NULL;
     }
     if (torch.tensor_type) {
@@ -285,11 +294,8 @@ PyObject *torch_load(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!library || !resolve_symbols(library)) {
         return unsupported(dlerror());
     }
-    torch.exchange = PyCapsule_GetPointer(exchange, "dlpack_exchange_api");
-    if (!torch.exchange || torch.exchange->major_version != 1 || !torch.exchange->read) {
-        return unsupported("it has no DLPack 1 exchange API");
-    }
-    if (*(const uintptr_t *)tensor_in(sample) != sample_address || !derive_heap_allocator()) {
+    if ((uintptr_t)tensor_in(sample)->implementation != sample_address ||
+        !derive_heap_allocator()) {
         return unsupported("its tensors are laid out in an unknown way");
     }
     torch.cpu_keys = cpu_keys;

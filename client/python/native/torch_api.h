@@ -6,13 +6,13 @@
 
 #include <kiln.h>
 
-/* kiln._native.load_torch(library, exchange_api, cpu_keys, sample, sample_address). Call it
+/* kiln._native.load_torch(library, cpu_keys, sample, sample_address). Call it
  * before anything below. */
 PyObject *torch_load(PyObject *module, PyObject *args);
 
 /* False, without raising, unless the object is a CPU tensor whose memory holds its values. The
  * view's sizes and strides are the tensor's own. */
-bool torch_read(PyObject *object, KilnView *view);
+bool torch_read(PyObject *object, bool written, KilnView *view);
 
 /* A new ordinary tensor, with its elements at `*data`. */
 PyObject *torch_new(KilnDType dtype, int rank, const KilnLayout *layout, void **data);

@@ -37,13 +37,14 @@ static bool read_input(Call *call, size_t input, PyObject *argument) {
     if (parameter->role != KILN_ROLE_TENSOR) {
         return frame_read_number(frame, input);
     }
-    bool must_copy = call->updates_copies && call->self->program->is_updated[input];
-    if (!must_copy && torch_read(argument, &frame->views[input])) {
+    bool written = call->self->program->is_updated[input];
+    bool must_copy = written && call->updates_copies;
+    if (!must_copy && torch_read(argument, written, &frame->views[input])) {
         return true;
     }
     slot->memory = PyObject_CallMethod((PyObject *)call->self, "_stand_in", "Osi", argument,
                                        parameter->name, must_copy);
-    if (slot->memory && !torch_read(slot->memory, &frame->views[input])) {
+    if (slot->memory && !torch_read(slot->memory, written, &frame->views[input])) {
         PyErr_Format(PyExc_TypeError, "input %s is not a dense CPU tensor of dtype %s",
                      parameter->name, kiln_dtype_name(parameter->dtype));
     }
