@@ -97,14 +97,16 @@ static void grow_pool(int count) {
 }
 
 /* A region ends only when every thread of the pool has checked in. On a crowded machine that takes
- * a scheduler's time slice, a hundred times a small kernel's work. So for a while after such a
- * stall, a kernel starts on the caller alone, and calls on the pool only once it has lasted as long
- * as the stall did. Times are in nanoseconds. */
+ * a scheduler's time slice, a hundred times a small kernel's work. So for a while after a run of
+ * such stalls, a kernel starts on the caller alone, and calls on the pool only once it has lasted
+ * as long as a stall. Times are in nanoseconds. */
 enum {
     SHORTEST_STALL = 1000000,
     LONGEST_STALL = 30000000, /* A longer wait was for a long task, or the process was stopped. */
-    STALLS_OF_CAUTION = 10
+    PATIENCE = 100000000,     /* The scheduler needs some stalls to spread the threads out. */
+    CAUTION = 1000000000
 };
+static int64_t time_lost; /* To recent stalls, less the time well spent since. Goes with `pool`. */
 static _Atomic int64_t last_stall;
 static _Atomic int64_t cautious_until;
 
@@ -136,9 +138,13 @@ static void pool_region(void *context, int workers, KilnWorker *work, void *argu
     int64_t end = now();
     int64_t waited = end - errand.caller_finished;
     int64_t time_alone = workers * (errand.caller_finished - start);
-    if (waited > MAX(SHORTEST_STALL, time_alone)) {
-        last_stall = MIN(waited, LONGEST_STALL);
-        cautious_until = end + STALLS_OF_CAUTION * last_stall;
+    int64_t stall = MIN(waited, LONGEST_STALL);
+    bool has_stalled = waited > MAX(SHORTEST_STALL, time_alone);
+    time_lost = has_stalled ? time_lost + stall : MAX(time_lost - (end - start), 0);
+    if (time_lost > PATIENCE) {
+        time_lost = 0;
+        last_stall = stall;
+        cautious_until = end + CAUTION;
     }
 }
 
