@@ -79,6 +79,11 @@ void store_tensor(Lowering *lowering, Tensor *tensor) {
     usage->is_piecewise = false;
 }
 
+/* An index is checked even where every position on its axis holds the same value. */
+static const Expr *after_checking(Ir *ir, const Expr *index, const Expr *value) {
+    return APPLY(ir, OP_where, expr_index_less(ir, index, index_number(ir, 0)), value, value);
+}
+
 static const Expr *replace_read(Rewriter *rewriter, const Expr *expr) {
     if (!(expr->flags & HAS_READ))
         return expr;
@@ -92,7 +97,11 @@ static const Expr *replace_read(Rewriter *rewriter, const Expr *expr) {
         moves |= indices[k] != index_axis(rewriter->ir, k, expr->tensor->shape.sizes[k]);
     }
     const Expr *element = lowering->usage[expr->tensor->id].element;
-    return moves ? expr_substitute(rewriter->ir, element, indices) : element;
+    const Expr *value = moves ? expr_substitute(rewriter->ir, element, indices) : element;
+    for (int k = 0; k < expr->count; k++)
+        if (indices[k]->flags & HAS_FAULT && !(element->axes & axis_bit(k)))
+            value = after_checking(rewriter->ir, indices[k], value);
+    return value;
 }
 
 /* Whether a read's source must not be computed in place. */

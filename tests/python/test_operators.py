@@ -14,6 +14,7 @@ def run(text, *inputs, **options):
     ("call", "bad"),
     [
         ("embedding(table, ids)", [-1, 7]),
+        ("embedding(expand(select(table, 0, 0), [7, 3]), ids)", [-1, 7]),
         ("index(table, [ids])", [-8, 7]),
         ("gather(table, 0, unsqueeze(ids, 1))", [-1, 2**40]),
         ("index_put(table, [ids], 1.0)", [-8, 7]),
