@@ -98,12 +98,17 @@ int64_t packed_rows_bytes(const Kernels *kernels, int64_t lines, int64_t depth) 
     return round_up(lines, LANES) * rows_at(kernels, NULL, depth).line;
 }
 
+void pack_into_rows(const Kernels *kernels, const Source *source, Range lines, Range depth,
+                    Matrix to, char *staging) {
+    Mover *move = source->along ? kernels->copy[true] : kernels->transpose[false];
+    move_block(kernels, source, lines, depth, move, (Panels){to.data, to.line, TILE_BYTES},
+               STAGED_LINES * to.line, staging);
+}
+
 Matrix pack_rows(const Kernels *kernels, const Source *source, Range lines, Range depth, char *to,
                  char *staging) {
     Matrix rows = rows_at(kernels, to, depth.count);
-    Mover *move = source->along ? kernels->copy[true] : kernels->transpose[false];
-    move_block(kernels, source, lines, depth, move, (Panels){to, rows.line, TILE_BYTES},
-               STAGED_LINES * rows.line, staging);
+    pack_into_rows(kernels, source, lines, depth, rows, staging);
     return rows;
 }
 

@@ -27,7 +27,9 @@ int64_t staging_bytes(const Kernels *kernels, int64_t depth);
 Matrix fetch_block(const Kernels *kernels, const Source *source, Range lines, Range depth,
                    char *staging);
 
-/* Line by line, as A. `to` holds packed_rows_bytes. */
+/* Line by line, as A, into rows with a mover's padding; or into packed_rows_bytes at `to`. */
+void pack_into_rows(const Kernels *kernels, const Source *source, Range lines, Range depth,
+                    Matrix to, char *staging);
 Matrix pack_rows(const Kernels *kernels, const Source *source, Range lines, Range depth, char *to,
                  char *staging);
 

@@ -11,14 +11,18 @@
 
 #define LOOP_COST 12 /* Of starting an inner loop. */
 #define CALL_COST 60
+#define SEAM_COST                                                                                  \
+    TUNE(Y, 200) /* Of a row of the result that two cores write, and prefetch, side by side. */
 
 #define LEVEL1_BYTES (32 << 10)
 /* Half the second-level cache of the smallest common cores with such vectors. */
 #define B_BLOCK_BYTES TUNE(B_BLOCK_BYTES, (LANES == 16 ? 512 << 10 : 256 << 10))
 #define B_KEPT_BYTES TUNE(B_KEPT_BYTES, 2 << 20)
-#define A_CACHED_BYTES (8 << 20)
+#define A_CACHED_BYTES (16 << 20)
+#define A_SHARED_BYTES (32 << 20)
 
 #define BLOCK_ROWS TUNE(MC, 96)
+#define LEAST_ROWS 24 /* That a task should have. */
 #define FEW_ROWS (2 * TILE_ROWS)
 
 /* A product's sizes, as its kernels count them. */
@@ -72,8 +76,10 @@ static bool should_pack_b(const Kernels *kernels, const Plan *plan) {
         return true;
     if (plan->rows <= TILE_ROWS)
         return false;
-    if (b->elements.step % 2048 == 0 || plan->rows > BLOCK_ROWS)
+    if (b->elements.step % (plan->depth > 64 && plan->rows > BLOCK_ROWS ? 1024 : 2048) == 0)
         return true;
+    if (plan->rows > BLOCK_ROWS)
+        return plan->rows > 3 * BLOCK_ROWS || !spans_at_most(b, plan->depth, B_BLOCK_BYTES);
     return plan->rows > 2 * FEW_ROWS && !spans_at_most(b, plan->depth, 2 * B_BLOCK_BYTES);
 }
 
@@ -164,6 +170,21 @@ static void choose_method(const Kernels *kernels, Plan *plan) {
     estimate(kernels, plan, best % 2);
 }
 
+/* Tasks would each pack A again, if the result is wide or is cut into many blocks. */
+static void consider_sharing_a(const Kernels *kernels, Plan *plan) {
+    int64_t steps = steps_in(kernels, plan->depth);
+    bool wide = plan->columns * lesser(steps, 256) > B_BLOCK_BYTES / kernels->word_bytes;
+    bool cut = plan->columns > 128 && steps > 128 && plan->rows < MANY_TASKS * LEAST_ROWS;
+    plan->share_a = plan->method == METHOD_TILES && plan->pack_a && plan->batches == 1 &&
+                    (wide || cut) && plan->cost >= 4 * TASK_COST &&
+                    plan->rows * steps <= A_SHARED_BYTES / kernels->word_bytes;
+    plan->share_a = TUNE(Z, plan->share_a);
+    if (!plan->share_a)
+        return;
+    plan->pack_a = false;
+    plan->a_cost = (double)plan->rows * count_of(steps, LANES) * READ_COST;
+}
+
 /* The size of `blocks` equal blocks, in multiples of two vectors so that no pair is parted. */
 static int64_t depth_of_blocks(int64_t depth, int64_t blocks) {
     return blocks <= 1 ? depth : round_up(divide_up(depth, blocks), 2 * LANES);
@@ -183,7 +204,7 @@ static void split_depth(Plan *plan) {
     int64_t wanted = tasks_worth_sums(plan->cost);
     int64_t parts = 1;
     if (wanted > 1) {
-        int64_t blocks = plan->batches * divide_up(plan->rows, LANES > 12 ? LANES : 12) *
+        int64_t blocks = plan->batches * divide_up(plan->rows, LEAST_ROWS) *
                          divide_up(plan->columns, least_columns(plan));
         int64_t least_depth = plan->rows <= FEW_ROWS && !plan->b.along ? 32 : 256;
         while (parts * blocks < wanted && 2 * parts * least_depth <= plan->depth)
@@ -200,14 +221,15 @@ static int64_t tile_steps(const Kernels *kernels, const Plan *plan) {
     if (!plan->b.along && plan->rows <= BLOCK_ROWS && !plan->b.staged &&
         !spans_at_most(&plan->b, plan->depth, 2 * B_BLOCK_BYTES) && plan->columns > 256)
         return plan->pack_b ? 64 : 32;
-    if (!plan->a.along && !plan->pack_a)
+    bool along = plan->a.along || plan->share_a;
+    if (!along && !plan->pack_a)
         return 128;
 
     /* A passes once for each block of columns, which is cheap only if it is near and in place. */
     int64_t steps = B_BLOCK_BYTES / 4 / lesser(round_up(plan->columns, 64), 256);
     if (!plan->pack_a && (plan->b.along || plan->rows > BLOCK_ROWS))
         steps *= plan->rows * plan->depth <= A_CACHED_BYTES / kernels->element_bytes ? 4 : 2;
-    return lesser(steps, plan->a.along ? 1024 : 256) / 64 * 64;
+    return lesser(steps, along ? 1024 : 256) / 64 * 64;
 }
 
 static void choose_blocks(const Kernels *kernels, Plan *plan) {
@@ -299,6 +321,7 @@ bool plan_product(const Kernels *kernels, const RoutineCall *call, Plan *plan) {
                       (double)plan->rows * (double)plan->columns;
     consider_lanes(kernels, call, plan, elements);
     plan->cost += memory_cost(elements * (double)plan->batches * kernels->element_bytes);
+    consider_sharing_a(kernels, plan);
     split_depth(plan);
     choose_blocks(kernels, plan);
     return true;
@@ -306,17 +329,17 @@ bool plan_product(const Kernels *kernels, const RoutineCall *call, Plan *plan) {
 
 /* Workers form a grid over the result. Each grid column reads all of A, each grid row all of B. */
 static int64_t grid_columns(const Plan *plan, const Partition *partition, int64_t workers) {
+    double column_cost = plan->a_cost + (plan->swapped ? 0 : SEAM_COST * (double)plan->rows);
+    double row_cost = plan->b_cost + (plan->swapped ? SEAM_COST * (double)plan->columns : 0);
     int64_t columns = 1;
-    while (columns < workers) {
-        double more_a = plan->a_cost * (double)columns;
-        double less_b = plan->b_cost * (double)workers / (double)(2 * columns);
-        if (more_a >= less_b && partition->rows.units * columns >= 2 * workers)
-            break;
-        if (partition->columns.units < 2 * columns)
+    while (columns < workers && 2 * columns <= partition->columns.units) {
+        bool enough_rows = partition->rows.units * columns >= 2 * workers;
+        if (enough_rows &&
+            column_cost * (double)(2 * columns * columns) >= row_cost * (double)workers)
             break;
         columns *= 2;
     }
-    return lesser(columns, workers);
+    return lesser(TUNE(X, columns), workers);
 }
 
 /* Cuts each matrix for the workers that share it, into `tasks` if that is cheap or if it `must`. */
@@ -328,16 +351,24 @@ static void cut_matrix(const Plan *plan, Partition *partition, int64_t sharers, 
     cut_finer(columns, 1, grid);
 
     /* More blocks of rows are free while B stays packed; of columns, while A is small. */
-    if (!plan->keep_b || (rows->blocks == 1 && plan->a_cost < plan->b_cost)) {
-        int64_t most = plan->pack_a ? 1 : divide_up(plan->columns, least_columns(plan));
-        if (plan->b_cost > plan->a_cost || plan->pack_b)
-            cut_finer(columns, lesser(divide_up(tasks, rows->blocks), most), grid);
+    if (!plan->pack_a && (rows->blocks == 1 || !plan->keep_b) && plan->a_cost < plan->b_cost &&
+        grid == sharers) {
+        int64_t most = plan->columns / least_columns(plan);
+        cut_finer(columns, lesser(divide_up(tasks, rows->blocks), most), grid);
     }
     int64_t row_sharers = columns->blocks % sharers ? divide_up(sharers, grid) : 1;
-    if (must || rows->blocks > 1 || columns->blocks < sharers)
-        cut_finer(rows, divide_up(tasks, columns->blocks), row_sharers);
-    if (must || rows->blocks * columns->blocks < sharers)
-        cut_finer(columns, divide_up(tasks, rows->blocks), 1);
+    int64_t most = rows->blocks > 1 || row_sharers > 1
+                       ? plan->rows / (plan->a.along || plan->share_a ? LEAST_ROWS : 2 * LEAST_ROWS)
+                       : 1;
+    if (must)
+        most = plan->rows / LEAST_ROWS;
+    cut_finer(rows, lesser(divide_up(tasks, columns->blocks), most), row_sharers);
+
+    int64_t needed = must ? tasks : sharers;
+    cut_finer(columns, lesser(divide_up(needed, rows->blocks), plan->columns / least_columns(plan)),
+              1);
+    cut_finer(rows, divide_up(needed, columns->blocks), 1);
+    cut_finer(columns, divide_up(needed, rows->blocks), 1);
 }
 
 Partition partition_product(const Kernels *kernels, const Plan *plan, int32_t workers) {

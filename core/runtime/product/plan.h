@@ -18,7 +18,8 @@ typedef struct {
     bool swapped; /* Computes the transpose: `a` is the call's second operand. */
     Source a, b;  /* Of the first matrix. */
     int64_t batches, rows, columns, depth;
-    bool pack_a, pack_b;
+    bool pack_a, pack_b;   /* By each task, block by block. */
+    bool share_a;          /* All of A is packed once, in a step of its own. */
     int64_t run, next[3];  /* For lanes: this many matrices in a row lie evenly, `next` apart. */
     double cost;           /* Of all the matrices. */
     double a_cost, b_cost; /* Of one pass over one matrix of each operand. */

@@ -8,12 +8,11 @@
 
 #include "core/runtime/product/plan.h"
 
-/* Offsets in a worker's scratch, which follows the partial sums and opens with a KeptBlock. */
+/* Scratch holds any partial sums, any shared copy of A, and then each worker's area. */
 typedef struct {
-    int64_t a, b, staging, sums, transposed;
-    int64_t worker_bytes;
-    int64_t b_block_bytes;
-    int64_t partial_row, partial_bytes;
+    int64_t partial_row, shared_a, shared_bytes;
+    int64_t a, b, staging, sums, transposed; /* In a worker's area, which opens with a KeptBlock. */
+    int64_t b_block_bytes, worker_bytes;
 } Layout;
 
 /* Says which block of B a worker holds. */
@@ -27,6 +26,7 @@ typedef struct {
     Plan plan;
     Partition partition;
     Layout layout;
+    Cut a_rows, a_depth; /* Into the tasks that pack a shared A. */
 } Job;
 
 /* One task's share of one matrix. */
@@ -58,8 +58,11 @@ static Layout lay_out(const Kernels *kernels, const Plan *plan) {
         layout.transposed = reserve(used, round_up(columns, LANES) * row_bytes(kernels, rows));
     if (plan->parts > 1) {
         layout.partial_row = round_up(round_up(plan->columns, LANES) * kernels->word_bytes, 64);
-        layout.partial_bytes = plan->batches * plan->parts * plan->rows * layout.partial_row;
+        layout.shared_bytes = plan->batches * plan->parts * plan->rows * layout.partial_row;
     }
+    if (plan->share_a)
+        layout.shared_a =
+            reserve(&layout.shared_bytes, packed_rows_bytes(kernels, plan->rows, plan->depth));
     return layout;
 }
 
@@ -68,12 +71,12 @@ int64_t product_scratch_bytes(const Kernels *kernels, const RoutineCall *call) {
     if (!plan_product(kernels, call, &plan))
         return 0;
     Layout layout = lay_out(kernels, &plan);
-    return layout.partial_bytes + call->workers * layout.worker_bytes;
+    return layout.shared_bytes + call->workers * layout.worker_bytes;
 }
 
 static char *worker_scratch(const Job *job, int32_t worker) {
     const Layout *layout = &job->layout;
-    return (char *)job->call->scratch + layout->partial_bytes + worker * layout->worker_bytes;
+    return (char *)job->call->scratch + layout->shared_bytes + worker * layout->worker_bytes;
 }
 
 static void select_matrix(const Job *job, Share *share, int64_t batch) {
@@ -104,8 +107,17 @@ static int64_t result_row_bytes(const Job *job) {
     return result->strides[result->rank - 2] * job->kernels->element_bytes;
 }
 
+static Matrix shared_a(const Job *job, int64_t row, int64_t depth) {
+    const Kernels *kernels = job->kernels;
+    Matrix a = rows_at(kernels, (char *)job->call->scratch + job->layout.shared_a, job->plan.depth);
+    a.data += row * a.line + steps_in(kernels, depth) * a.step;
+    return a;
+}
+
 static Matrix words_of_a(const Job *job, const Share *share, Range depth) {
     const Kernels *kernels = job->kernels;
+    if (job->plan.share_a)
+        return shared_a(job, share->rows.first, depth.first);
     if (job->plan.pack_a)
         return pack_rows(kernels, &share->a, share->rows, depth, share->scratch + job->layout.a,
                          share->scratch + job->layout.staging);
@@ -291,6 +303,25 @@ static void multiply_task(void *closure, int64_t task, int32_t worker) {
     visit_task(job, task, worker, job->plan.parts, multiply_share);
 }
 
+/* Tasks follow the order of A's elements in memory. */
+static void pack_task(void *closure, int64_t task, int32_t worker) {
+    const Job *job = closure;
+    bool along = job->plan.a.along;
+    int64_t inner = next_digit(&task, along ? job->a_depth.blocks : job->a_rows.blocks);
+    Range rows = block_of(&job->a_rows, along ? task : inner);
+    Range depth = block_of(&job->a_depth, along ? inner : task);
+    pack_into_rows(job->kernels, &job->plan.a, rows, depth, shared_a(job, rows.first, depth.first),
+                   worker_scratch(job, worker) + job->layout.staging);
+}
+
+static void pack_shared_a(Job *job, const KilnHost *host) {
+    const Plan *plan = &job->plan;
+    job->a_rows = cut_axis(plan->rows, LANES, plan->a.along ? 32 : 256);
+    job->a_depth =
+        cut_axis(plan->depth, 2 * LANES, lesser(plan->depth_block, plan->a.along ? 1024 : 128));
+    run_tasks(host, job->a_rows.blocks * job->a_depth.blocks, pack_task, job);
+}
+
 static void lanes_task(void *closure, int64_t task, int32_t worker) {
     (void)worker;
     const Job *job = closure;
@@ -333,6 +364,8 @@ void product_run(const Kernels *kernels, const RoutineCall *call) {
     }
     for (int32_t worker = 0; worker < host->workers && job.plan.keep_b; worker++)
         ((KeptBlock *)worker_scratch(&job, worker))->column = -1;
+    if (job.plan.share_a)
+        pack_shared_a(&job, host);
     const Partition *cuts = &job.partition;
     int64_t blocks = cuts->batches.blocks * cuts->columns.blocks * cuts->rows.blocks;
     run_tasks(host, blocks * job.plan.parts, multiply_task, &job);

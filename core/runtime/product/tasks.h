@@ -11,7 +11,10 @@
 
 #define MICROSECOND (LANES == 16 ? 4000.0 : 6000.0)
 #define WORKER_COST (TUNE(WORKER_COST, 2.5) * MICROSECOND) /* Less does not repay a worker. */
-#define TASK_COST (TUNE(TASK_COST, 25) * MICROSECOND)
+#define TASK_COST (TUNE(TASK_COST, 60) * MICROSECOND)
+
+/* Work that may take two cores a millisecond is always cut into enough tasks for many. */
+#define LONG_COST (1700 * MICROSECOND)
 #define MANY_TASKS 64
 
 /* An axis, cut into nearly equal blocks at multiples of `unit`. */
@@ -67,13 +70,13 @@ static inline int64_t tasks_worth(double cost, int32_t workers) {
         return 1;
     int64_t most = greater(MANY_TASKS, 4 * (int64_t)workers);
     int64_t tasks = cost < TASK_COST * (double)most ? (int64_t)(cost / TASK_COST) : most;
-    return round_up(greater(tasks, 1), workers);
+    return round_up(greater(tasks, cost >= LONG_COST ? MANY_TASKS : 1), workers);
 }
 
 /* Where a finer cut splits sums: it must not depend on the workers, so few workers pay for it too.
- * Work that takes two of them a millisecond is always spread widely. */
+ */
 static inline int64_t tasks_worth_sums(double cost) {
-    if (cost >= 1500 * MICROSECOND)
+    if (cost >= LONG_COST)
         return MANY_TASKS;
     return cost < 4 * WORKER_COST ? 1 : 2 + (int64_t)(cost / (100 * MICROSECOND));
 }

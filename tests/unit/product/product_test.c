@@ -74,6 +74,9 @@ static int64_t check_floats(const Tensor *tensors, Shape shape) {
     double *b = tensor_values(&tensors[1]);
     double *c = tensor_values(&tensors[2]);
     KilnDType dtype = tensors[2].dtype;
+    /* Rounding errors add up as a random walk, unless all the terms are the same. */
+    bool alike = !tensors[0].strides[3] && !tensors[1].strides[2];
+    double growth = alike ? (double)shape.depth / 2 : sqrt((double)shape.depth);
     int64_t wrong = -1;
     for (int64_t i = tensor_count(&tensors[2]) - 1; i >= 0; i--) {
         int64_t row = i / shape.columns;
@@ -88,8 +91,7 @@ static int64_t check_floats(const Tensor *tensors, Shape shape) {
         }
         /* Sums in the register type are rounded once, perhaps to an f16 denormal. */
         double summing = epsilon_of(dtype_info[dtype].computed_as) * size;
-        double allowed = summing * (4 + sqrt((double)shape.depth)) +
-                         epsilon_of(dtype) * (fabs(sum) + 0x1p-14) / 2;
+        double allowed = summing * (4 + growth) + epsilon_of(dtype) * (fabs(sum) + 0x1p-14) / 2;
         if (!(fabs(c[i] - sum) <= allowed))
             wrong = i;
     }
@@ -228,10 +230,10 @@ Test(product, many_tiny_matrices) {
 
 /* Several blocks on each axis, split inner axes, and B too deep to keep. */
 Test(product, large_shapes) {
-    static const Shape shapes[] = {{{1, 1}, 110, 801, 290}, {{1, 1}, 30, 9001, 70},
-                                   {{1, 1}, 1, 3000, 2100}, {{1, 1}, 2100, 2500, 1},
-                                   {{1, 1}, 1, 400001, 1},  {{1, 1}, 700, 5, 1100},
-                                   {{2, 3}, 20, 2100, 33},  {{1, 1}, 2, 200, 4500}};
+    static const Shape shapes[] = {
+        {{1, 1}, 110, 801, 290}, {{1, 1}, 30, 9001, 70}, {{1, 1}, 1, 3000, 2100},
+        {{1, 1}, 2100, 2500, 1}, {{1, 1}, 1, 400001, 1}, {{1, 1}, 700, 5, 1100},
+        {{2, 3}, 20, 2100, 33},  {{1, 1}, 2, 200, 4500}, {{1, 1}, 150, 333, 600}};
     seed_random(1);
     for (int round = 0; round <= TRIALS / 100; round++)
         for (size_t i = 0; i < sizeof shapes / sizeof shapes[0]; i++)
