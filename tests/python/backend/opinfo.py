@@ -1,6 +1,6 @@
 """Runs PyTorch's own OpInfo samples through the backend, and compares them with eager.
 
-    python tests/python/backend/opinfo.py                         # every operator: hours on two cores
+    python tests/python/backend/opinfo.py    # every sample: hours on two cores
     python tests/python/backend/opinfo.py --only softmax --samples 10 --dtypes float32 --dynamic
 
 Floating samples of differentiable operators are compared with their gradients. Each operator has

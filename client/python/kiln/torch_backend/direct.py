@@ -80,4 +80,5 @@ def _differentiable(
                 return refusing_second_derivative(ctx, *grads)
             return run_backward(ctx, *grads)
 
-    return Kiln.apply
+    apply: Function = Kiln.apply
+    return apply

@@ -118,11 +118,11 @@ def expression_of(size: torch.SymInt) -> Any:
     return size.node.expr
 
 
-def is_never_negative(size: torch.SymInt) -> bool:
+def is_never_negative(size: Any) -> bool:
     return bool(size.node.shape_env.bound_sympy(size.node.expr).lower >= 0)
 
 
-def hint_of(size: int | torch.SymInt) -> int | None:
+def hint_of(size: Any) -> int | None:
     """The value that a size had while tracing, unless it depends on data. Adds no guard."""
     return size if isinstance(size, int) else size.node.hint
 
@@ -135,7 +135,7 @@ def is_backward(node: fx.Node) -> bool:
 
 
 def is_tangent(node: fx.Node) -> bool:
-    return partitioners._is_tangent(node)
+    return node.op == "placeholder" and "tangents" in str(node.target)
 
 
 def is_checkpointed(node: fx.Node) -> bool:
@@ -152,8 +152,9 @@ def settle_checkpoints(joint: fx.GraphModule) -> None:
 
 
 def has_memory_budget(joint: fx.GraphModule) -> bool:
+    annotation = partitioners._get_memory_budget_annotation  # type: ignore[attr-defined]
     return torch._functorch.config.activation_memory_budget != 1 or any(
-        "memory_budget" in node.meta or partitioners._get_memory_budget_annotation(node) is not None
+        "memory_budget" in node.meta or annotation(node) is not None
         for node in joint.graph.nodes
     )
 
@@ -283,13 +284,14 @@ def run_aot_autograd(
 
         return schemas.SerializableAOTDispatchCompiler(Cacheable, compile_one)
 
+    settings: Any = torch.compiler.config
     with (
         torch._functorch.config.patch(
             bundled_autograd_cache=True,
             force_non_lazy_backward_lowering=True,
             donated_buffer=False,
         ),
-        torch.compiler.config.patch(cache_key_tag=torch.compiler.config.cache_key_tag + cache_tag),
+        settings.patch(cache_key_tag=settings.cache_key_tag + cache_tag),
     ):
         return aot_module_simplified(
             module,
