@@ -1,6 +1,7 @@
 /* Counts the items in a msgpack object before msgpack-c is allowed to allocate for them. */
 #include "proto/unpack.h"
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -76,9 +77,13 @@ KilnStatus unpack_bounded(const void *bytes, size_t size, size_t max_items,
 
     msgpack_unpacked_init(unpacked);
     size_t offset = 0;
+    errno = 0; /* msgpack-c gives one result for deep nesting and for a failed allocation. */
     if (msgpack_unpack_next(unpacked, bytes, size, &offset) == MSGPACK_UNPACK_SUCCESS)
         return KILN_OK;
+    bool is_out_of_memory = errno == ENOMEM;
     msgpack_unpacked_destroy(unpacked);
+    if (is_out_of_memory)
+        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
     return error_set(error, KILN_ERROR_PROTOCOL,
                      "malformed msgpack: it is nested too deeply or has an unknown tag");
 }
