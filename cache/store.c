@@ -197,6 +197,8 @@ static void remove_damaged(Store *store, int64_t id, const Digest *key) {
     sqlite3_stmt *removal = prepare(store, "DELETE FROM kiln_entries WHERE id = ?");
     sqlite3_bind_int64(removal, 1, id);
     finish(store, removal);
+    if (!sqlite3_changes(store->file.database)) /* The index names a row that is not there. */
+        note(store, SQLITE_CORRUPT);
     store->counts.damaged++;
     store->counts.entries -= store->counts.entries > 0;
 }
@@ -239,6 +241,12 @@ static bool insert(Store *store, const Digest *key, const char *kind, const char
         bind_digest(object, 1, &seal);
         sqlite3_bind_blob64(object, 2, blob->bytes, blob->size, SQLITE_STATIC);
         finish(store, object);
+
+        /* A damaged index may take a key without complaint, and never find it again. */
+        sqlite3_stmt *search = prepare(store, "SELECT id FROM kiln_entries WHERE key = ?");
+        bind_digest(search, 1, key);
+        if (finish(store, search) != sqlite3_last_insert_rowid(store->file.database))
+            note(store, SQLITE_CORRUPT);
     }
     execute(store, "COMMIT");
     store->counts.entries += is_new && !store->failure;

@@ -30,16 +30,13 @@ enum {
 
 /* The bytes have a table of their own, so that marking an entry as used does not rewrite them. */
 #define SCHEMA_MARK "CREATE TABLE kiln_entries"
-static const char schema[] =
-    "PRAGMA page_size = %d; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = MEMORY; BEGIN;"
-    "PRAGMA application_id = %d; PRAGMA user_version = %d;" SCHEMA_MARK
+static const char schema[] = SCHEMA_MARK
     "(id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, kind TEXT NOT NULL, target TEXT NOT NULL,"
     " size INTEGER NOT NULL, created INTEGER NOT NULL, used INTEGER NOT NULL);"
     "CREATE INDEX kiln_entries_by_use ON kiln_entries(used);"
     "CREATE TABLE kiln_objects(id INTEGER PRIMARY KEY, seal BLOB NOT NULL, bytes BLOB NOT NULL);"
     "CREATE TRIGGER kiln_removal AFTER DELETE ON kiln_entries"
-    " BEGIN DELETE FROM kiln_objects WHERE id = old.id; END;"
-    "COMMIT;";
+    " BEGIN DELETE FROM kiln_objects WHERE id = old.id; END";
 
 typedef enum {
     CONTENTS_EMPTY,
@@ -108,6 +105,29 @@ static KilnStatus take_lock(StoreFile *file, const StoreOptions *options, KilnEr
     return KILN_OK;
 }
 
+static int create_schema(sqlite3 *database) {
+    char sql[sizeof schema + 256];
+    snprintf(sql, sizeof sql,
+             "PRAGMA page_size = %d; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = MEMORY;"
+             "BEGIN; PRAGMA application_id = %d; PRAGMA user_version = %d; %s; COMMIT",
+             PAGE_BYTES, APPLICATION_ID, SCHEMA_VERSION, schema);
+    return sqlite3_exec(database, sql, NULL, NULL, NULL);
+}
+
+static int differs_from_schema(void *unused, int count, char **values, char **names) {
+    (void)unused, (void)count, (void)names;
+    return !values[0] || strcmp(values[0], schema) != 0;
+}
+
+/* SQLite keeps the schema as text, and damage to that may still parse. */
+static int check_schema(sqlite3 *database) {
+    int result = sqlite3_exec(database,
+                              "SELECT group_concat(sql, ';') FROM sqlite_schema"
+                              " WHERE name NOT LIKE 'sqlite%'",
+                              differs_from_schema, NULL, NULL);
+    return result == SQLITE_ABORT ? SQLITE_CORRUPT : result;
+}
+
 static int open_database(StoreFile *file, const StoreOptions *options, bool is_new) {
     /* A WAL needs shared memory, which a network cannot give. There, flock is a POSIX lock on the
      * whole file, and would shut out SQLite's own. */
@@ -117,32 +137,36 @@ static int open_database(StoreFile *file, const StoreOptions *options, bool is_n
                         is_remote ? "unix-none" : NULL);
     if (result)
         return result;
+    sqlite3_extended_result_codes(file->database, true);
     sqlite3_busy_timeout(file->database, BUSY_TIMEOUT_MS);
 
     /* Nothing is synced: a first compile would wait for it, and what a power cut damages is found
      * by the seals or by SQLite, and compiled again. */
-    char sql[sizeof schema + 64];
-    snprintf(sql, sizeof sql, schema, PAGE_BYTES, APPLICATION_ID, SCHEMA_VERSION);
     result = sqlite3_exec(file->database, "PRAGMA synchronous = OFF", NULL, NULL, NULL);
     if (!result && is_new)
-        result = sqlite3_exec(file->database, sql, NULL, NULL, NULL);
+        result = create_schema(file->database);
+    if (!result)
+        result = check_schema(file->database);
     if (result)
         return result;
 
+    char sql[256];
     int wal_pages = (int)MIN(options->capacity / 16 / PAGE_BYTES + 1, MAX_WAL_PAGES);
     snprintf(sql, sizeof sql,
              "PRAGMA journal_mode = %s; PRAGMA wal_autocheckpoint = %d;"
              "PRAGMA journal_size_limit = %d; PRAGMA cell_size_check = ON;"
-             "PRAGMA temp_store = MEMORY; SELECT 1 FROM kiln_entries, kiln_objects LIMIT 0;",
+             "PRAGMA temp_store = MEMORY",
              is_remote ? "TRUNCATE" : "WAL", wal_pages, wal_pages * PAGE_BYTES);
     return sqlite3_exec(file->database, sql, NULL, NULL, NULL);
 }
 
 bool store_file_is_damaged(int result) {
-    /* The statements are fixed, so a plain error or a broken constraint is the file's doing too. */
-    return result == SQLITE_CORRUPT || result == SQLITE_NOTADB || result == SQLITE_ERROR ||
-           result == SQLITE_CONSTRAINT || result == SQLITE_READONLY || result == SQLITE_TOOBIG ||
-           result == SQLITE_MISMATCH;
+    /* The statements are fixed, so a plain error or a broken constraint is the file's doing too.
+     * So is read-only with no cause given: the header asks for it. */
+    int kind = result & 0xFF;
+    return kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB || kind == SQLITE_ERROR ||
+           kind == SQLITE_CONSTRAINT || kind == SQLITE_TOOBIG || kind == SQLITE_MISMATCH ||
+           result == SQLITE_READONLY;
 }
 
 static void close_database(StoreFile *file) {
