@@ -5,6 +5,3 @@ add_executable(kilnd ${sources})
 target_link_libraries(kilnd PRIVATE kiln_cache kiln_core PkgConfig::SERVER_LIBRARIES)
 # Clients tell one build of the private daemon from another by its build id.
 target_link_options(kilnd PRIVATE LINKER:--build-id)
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/core/core.c)
-  set_target_properties(kilnd PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()

@@ -79,8 +79,9 @@ static KilnStatus listen_on_path(Server *server, const char *path, KilnError *er
     bool is_bound = listening >= 0 && !unix_bind(listening, path);
     umask(mask);
     struct stat status;
-    if (!is_bound || lchown(path, (uid_t)-1, options->socket_group) || lstat(path, &status) ||
-        listen(listening, SOMAXCONN))
+    bool has_group = options->socket_group != (gid_t)-1;
+    if (!is_bound || (has_group && lchown(path, (uid_t)-1, options->socket_group)) ||
+        lstat(path, &status) || listen(listening, SOMAXCONN))
         return error_set(error, KILN_ERROR_SYSTEM, "cannot listen on unix:%s: %s", path,
                          strerror(errno));
     Listener *listener = add_listener(server, listening, session_accept_local);

@@ -5,3 +5,7 @@ target_compile_options(machine_limits PRIVATE -O2)
 target_link_libraries(machine_limits PRIVATE kiln_proto Threads::Threads)
 set_target_properties(machine_limits PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                 ${PROJECT_BINARY_DIR}/tests/bin)
+
+add_executable(hits hits.c)
+target_link_libraries(hits PRIVATE service_support)
+set_target_properties(hits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
