@@ -20,6 +20,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 CONSUMER = Path(__file__).with_name("consumer.c")
 SYSTEM_PATH = "/usr/bin:/bin"
+# What manylinux promises: the parts of the C library, and zlib.
+ON_EVERY_SYSTEM = {"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libz.so.1"}
 DOUBLE = "input x: f32[n]\ny = mul(x, 2)\noutput y"
 NUMPY_CLIENT = f"""
 import kiln, numpy
@@ -162,12 +164,11 @@ def test_a_repaired_wheel_needs_no_compiler_and_no_libraries(built, user, server
     programs = new_environment(tmp_path / "environment")
     pip_install(programs, next(tmp_path.glob("*manylinux*.whl")))
 
-    # The C library and zlib are what manylinux promises of any system.
     files = [path for path in site_packages(programs).glob("kiln*/*") if path.is_file()]
     binaries = [path for path in files if path.read_bytes().startswith(b"\x7fELF")]
     libraries = {name for path in binaries for name in re.findall(r"=> (\S+)", run("ldd", path))}
     outside = {Path(name).name for name in libraries if not name.startswith(str(tmp_path))}
-    assert binaries and outside <= {"libc.so.6", "libm.so.6", "libz.so.1"}
+    assert binaries and outside <= ON_EVERY_SYSTEM
 
     bare = {"PATH": tmp_path / "nothing", "KILN_SERVER": server}
     assert user(programs / "python", "-c", NUMPY_CLIENT, **bare) == "2 4 6"
