@@ -206,16 +206,23 @@ static void remove_damaged(Store *store, int64_t id, const Digest *key) {
 #define SELECT_SEALED                                                                              \
     "SELECT bytes, seal, id, key FROM kiln_entries LEFT JOIN kiln_objects USING(id)"
 
-Blob *store_get(Store *store, const Digest *key) {
-    if (!begin(store))
-        return NULL;
+/* Sets `id` to the entry's, even if it is damaged; or to zero if there is none. */
+static Blob *read_entry(Store *store, const Digest *key, int64_t *id) {
     sqlite3_stmt *query = prepare(store, SELECT_SEALED " WHERE key = ?");
     bind_digest(query, 1, key);
     bool is_found = next_row(store, query);
     Blob *blob = is_found ? unseal(query, key) : NULL;
-    int64_t id = is_found ? sqlite3_column_int64(query, 2) : 0;
+    *id = is_found ? sqlite3_column_int64(query, 2) : 0;
     sqlite3_finalize(query);
-    if (is_found && !blob)
+    return blob;
+}
+
+Blob *store_get(Store *store, const Digest *key) {
+    if (!begin(store))
+        return NULL;
+    int64_t id = 0;
+    Blob *blob = read_entry(store, key, &id);
+    if (id && !blob)
         remove_damaged(store, id, key);
     end(store);
     return blob;
@@ -241,13 +248,13 @@ static bool insert(Store *store, const Digest *key, const char *kind, const char
         bind_digest(object, 1, &seal);
         sqlite3_bind_blob64(object, 2, blob->bytes, blob->size, SQLITE_STATIC);
         finish(store, object);
-
-        /* A damaged index may take a key without complaint, and never find it again. */
-        sqlite3_stmt *search = prepare(store, "SELECT id FROM kiln_entries WHERE key = ?");
-        bind_digest(search, 1, key);
-        if (finish(store, search) != sqlite3_last_insert_rowid(store->file.database))
-            note(store, SQLITE_CORRUPT);
     }
+    /* A damaged tree may take a row without complaint, and never find it again. */
+    int64_t id = 0;
+    Blob *stored = read_entry(store, key, &id);
+    if (!stored)
+        note(store, SQLITE_CORRUPT);
+    blob_release(stored);
     execute(store, "COMMIT");
     store->counts.entries += is_new && !store->failure;
     evict(store);
