@@ -40,7 +40,8 @@ class Builder:
     def __init__(self, seed):
         self.rng = random.Random(seed)
         self.case = Case()
-        self.runs = [Run({}) for _ in range(2 if self.chance(0.3) else 1)]
+        self.runs = [Run({}) for _ in range(2 if self.chance(0.4) else 1)]
+        self.empty_chance = self.one_of(0, 0, 0.01, 0.01, 0.15)
         self.budget = self.rng.choice([60, 600, 600, 3000, 3000, 3000, 3000, 20000, 150000])
         self.tensors = []
         self.name_count = 0
@@ -72,7 +73,7 @@ class Builder:
         def number():
             pool = self.one_of(SMALL_SIZES, SMALL_SIZES, LONG_SIZES, LONG_SIZES + HUGE_SIZES * 2)
             fitting = [size for size in pool if size <= most] or [max(1, min(most, 2))]
-            return 0 if self.chance(0.012) else self.rng.choice(fitting)
+            return 0 if self.chance(self.empty_chance) else self.rng.choice(fitting)
 
         known = [size for size in self.case.sizes.values() if max(size) <= most]
         if known and self.chance(0.25):

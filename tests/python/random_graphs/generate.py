@@ -8,11 +8,11 @@ from .evaluate import Unjudgeable
 from .families import FAMILIES, WEIGHTS
 
 
-def propose(builder):
+def propose(builder, weights):
     """Adds one family's statements, or nothing."""
     lines, tensors = len(builder.case.lines), list(builder.tensors)
     try:
-        builder.rng.choices(FAMILIES, WEIGHTS)[0](builder)
+        builder.rng.choices(FAMILIES, weights)[0](builder)
     except (Unjudgeable, ValueError):  # The latter is a recipe's, for indices into an empty axis.
         del builder.case.lines[lines:]
         builder.tensors = tensors
@@ -58,9 +58,12 @@ def generate(seed):
     """The case, and its run in PyTorch for each binding of its symbols."""
     builder = Builder(seed)
     wanted = builder.one_of(1, 2, 3, 3, 4, 4, 5, 6, 8, 12)
+    # Faults hide where a few families meet again and again, so most seeds favour some.
+    favour = builder.one_of(1, 30, 30)
+    weights = [weight * (favour if builder.chance(0.15) else 1) for weight in WEIGHTS]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         while wanted:
-            wanted -= propose(builder)
+            wanted -= propose(builder, weights)
     add_outputs(builder)
     return builder.case.pruned(), builder.runs
