@@ -65,7 +65,8 @@ class Value:
                 matches &= (found != 0) | (found.signbit() == self.eager.signbit())
             return matches
         plain, info = self.samples[0], torch.finfo(found.dtype)
-        tolerance = TOLERANCE_IN_NOISE * self.spread() + info.eps * (plain.abs() + info.tiny)
+        least = info.eps * info.tiny + torch.finfo(register_type(found.dtype)).tiny
+        tolerance = TOLERANCE_IN_NOISE * self.spread() + info.eps * plain.abs() + least
         found = found.double()
         return ((found - plain).abs() <= tolerance) | same(found, plain) | ~self.is_stable()
 

@@ -1,6 +1,7 @@
 """Each of Kiln's operators in eager PyTorch, with what may be said of its accuracy."""
 
 from enum import Flag, auto
+from functools import partial
 from math import inf, prod
 
 import numpy as np
@@ -136,23 +137,32 @@ def dropout(x, p, seed, stream=0):
     return x * is_kept * (1 / (1 - p) if p < 1 else 0)
 
 
-def attention_forward(
-    q, k, v, attn_mask=None, dropout_p=0, is_causal=False, scale=None, seed=None, stream=0
-):
-    dtype, wide = q.dtype, torch.promote_types(q.dtype, torch.float32)
-    q, k, v = q.to(wide), k.to(wide), v.to(wide)
-    if q.ndim > 2 and k.shape[-3] not in (1, q.shape[-3]):
-        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
-    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+def widened(x):
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def for_each_head(x, q):
+    return x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) if q.ndim > 2 else x
+
+
+def attention_scores(q, k, attn_mask=None, is_causal=False, scale=None, **_):
+    scores = q @ for_each_head(k, q).mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
         scores = scores.masked_fill(~torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), -inf)
-    if attn_mask is not None:
-        is_bool = attn_mask.dtype == torch.bool
-        scores = scores.masked_fill(~attn_mask, -inf) if is_bool else scores + attn_mask
-    weights = aten._safe_softmax(scores, -1)
-    if dropout_p:
-        weights = dropout(weights, dropout_p, seed, stream)
-    return (weights @ v).to(dtype), scores.logsumexp(-1)
+    if attn_mask is None:
+        return scores
+    is_bool = attn_mask.dtype == torch.bool
+    return scores.masked_fill(~attn_mask, -inf) if is_bool else scores + attn_mask
+
+
+def attention_mix(weights, v, dropout_p=0, seed=0, **_):
+    return dropout(weights, dropout_p, seed) @ for_each_head(v, weights)
+
+
+def attention_forward(q, k, v, **options):
+    scores = attention_scores(widened(q), widened(k), **options)
+    output = attention_mix(aten._safe_softmax(scores, -1), widened(v), **options)
+    return output.to(q.dtype), scores.logsumexp(-1).nan_to_num(neginf=0)
 
 
 def attention(q, k, v, **options):
@@ -167,14 +177,20 @@ def gradients(function, gradient, *leaves):
 
 
 def attention_backward(gradient, q, k, v, output, logsumexp, **options):
-    return gradients(lambda *qkv: attention_forward(*qkv, **options)[0], gradient, q, k, v)
+    """From the given forward results, so that their rounding counts as it does in a kernel."""
+    dtype = q.dtype
+    gradient, q, k, v, output = map(widened, (gradient, q, k, v, output))
+    scores_of = partial(attention_scores, **options)
+    weights = (scores_of(q, k) - logsumexp[..., None]).exp()
+    by_weights, dv = gradients(partial(attention_mix, **options), gradient, weights, v)
+    by_scores = weights * (by_weights - (gradient * output).sum(-1, keepdim=True))
+    return [x.to(dtype) for x in (*gradients(scores_of, by_scores, q, k), dv)]
 
 
 def layer_norm_backward(gradient, x, shape, mean, rstd, weight=None):
     """In the wide type: PyTorch adds up the rows of f16 and bf16 in their own."""
-    wide = torch.promote_types(x.dtype, torch.float32)
     weight = x.new_ones(shape) if weight is None else weight
-    tensors = [t.to(wide).contiguous() for t in (gradient, x, mean, rstd, weight)]
+    tensors = [widened(t).contiguous() for t in (gradient, x, mean, rstd, weight)]
     dx, dw, db = aten.native_layer_norm_backward(
         *tensors[:2], shape, *tensors[2:], tensors[-1], [True] * 3
     )

@@ -53,6 +53,8 @@ def with_fewer_nodes(case, runs):
     for position, line in reversed(list(enumerate(case.lines))):
         if is_input(line) or is_output(line):
             continue
+        if "attention_forward" in line and "attention_backward" in str(case):
+            continue  # The gradient is only specified for the true forward results.
         names, sizes = defined_by(line), dict(case.sizes)
         inputs = [as_input(name, runs, sizes) for name in names]
         yield Case(sizes, replaced(case, position, *inputs).lines)
