@@ -1,0 +1,56 @@
+"""Judges a step's results against eager PyTorch's, as they are and in float64."""
+
+import statistics
+
+import torch
+
+from steps import make_step
+
+
+def references(function, inputs):
+    def run(widen):
+        copies = [
+            t.detach()
+            .to(torch.float64 if widen and t.is_floating_point() else t.dtype, copy=True)
+            .requires_grad_(t.requires_grad)
+            for t in inputs
+        ]
+        return make_step(function, copies)()
+
+    return run(False), run(True)
+
+
+def is_right(got, eager, exact):
+    """Integers match eager. Floats are about as near to float64 as eager, overall and at worst."""
+    eager_errors = [
+        ((theirs - truth).norm() / truth.norm()).item()
+        for theirs, truth in zip(eager, exact, strict=True)
+        if theirs.is_floating_point() and truth.any()
+    ]
+    for ours, theirs, truth in zip(got, eager, exact, strict=True):
+        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+            return False
+        if not ours.is_floating_point():
+            if not torch.equal(ours, theirs):
+                return False
+            continue
+        rounding = torch.finfo(ours.dtype).eps * (8 if ours.itemsize > 2 else 1)
+        if ours.numel() == 1:  # Eager may be near by luck: go by its error in the other results.
+            rounding = max(rounding, statistics.median(eager_errors or [0]) / 10)
+        for order, slack in ((2, 3), (torch.inf, 6)):
+            error, eager_error, size = (
+                torch.linalg.vector_norm(t, order) for t in (ours - truth, theirs - truth, truth)
+            )
+            if not error <= slack * eager_error + rounding * size:
+                return False
+    return True
+
+
+def stays_right(step, function, inputs):
+    """Right again after the inputs change in place, and a result still held stays intact."""
+    before, held = references(function, inputs), step()
+    for t in inputs:
+        t.data.copy_(t.data.flip(0))
+    after = references(function, inputs)
+    step()
+    return is_right(step(), *after) and is_right(held, *before)

@@ -1,0 +1,130 @@
+"""Records the graphs that a `torch.compile` step runs, and calls them from Python and from C."""
+
+import contextlib
+import ctypes
+import functools
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+import kiln
+from kiln.torch_backend.region import Region
+from steps import as_list
+from timing import seconds_alone
+
+LONG_KERNEL_SECONDS = 1e-3
+MANY_WORKERS = 64
+BATCH_SECONDS = 1e-3  # of calls from C, so that the way there through ctypes does not count
+
+
+@dataclass
+class GraphCall:
+    text: str
+    arguments: list[torch.Tensor]
+    results: list[torch.Tensor]
+
+    @functools.cached_property
+    def program(self):
+        return kiln.compile(self.text)
+
+    def require_results(self, found, route):
+        for ours, expected in zip(found, self.results, strict=True):
+            if not torch.equal(torch.as_tensor(ours), expected):
+                raise ValueError(f"a result through {route} is not that through torch.compile")
+
+
+def record(first_step):
+    """A step's first run is the only one that passes through `Region`."""
+    calls, run = [], Region.__call__
+
+    def recording(region, arguments):
+        given = [each.detach() for each in arguments]
+        results = run(region, arguments)
+        calls.append(GraphCall(region.code.text, given, [each.detach() for each in results]))
+        return results
+
+    with mock.patch.object(Region, "__call__", recording):
+        first_step()
+    if not calls:
+        raise ValueError("the step ran no graph")
+    return calls
+
+
+def python_seconds(calls):
+    """Through `kiln.compile`, which allocates the outputs."""
+    bound = []
+    for call in calls:
+        # NumPy has no bf16.
+        arrays = call.arguments if "bf16" in call.text else [t.numpy() for t in call.arguments]
+        bound.append(functools.partial(call.program, *arrays))
+        call.require_results(as_list(bound[-1]()), "kiln.compile")
+    return seconds_alone(bound[0] if len(bound) == 1 else lambda: [run() for run in bound])
+
+
+class _StepProfile(ctypes.Structure):
+    _fields_ = (("seconds", ctypes.c_double), ("tasks", ctypes.c_int64))
+
+
+def _pointers(addresses):
+    return (ctypes.c_void_p * len(addresses))(*addresses)
+
+
+def _dl_tensor(capsule):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+
+
+class CCalls(contextlib.ExitStack):
+    """The same calls through `kiln_run_into`, made by c_calls.c."""
+
+    def __init__(self, calls, build):
+        super().__init__()
+        self._library = ctypes.CDLL(str(build / "tests/bin/c_calls.so"))
+        self._library.call_create.restype = ctypes.c_void_p
+        self._capsules, self._handles = [], []
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        outputs = [[torch.empty_like(each) for each in call.results] for call in calls]
+        for number, call in enumerate(calls):
+            self._add(call, outputs[number], folder / f"{number}.so")
+        self._step(repeats=1, threads=0)()
+        for call, found in zip(calls, outputs, strict=True):
+            call.require_results(found, "C")
+
+    def _add(self, call, outputs, path):
+        call.program.save(path)
+        capsules = [each.__dlpack__() for each in (*call.arguments, *outputs)]
+        tensors = _pointers([_dl_tensor(capsule) for capsule in capsules])
+        handle = ctypes.c_void_p(self._library.call_create(bytes(path), tensors))
+        self.callback(self._library.call_destroy, handle)
+        self._capsules += capsules
+        self._handles.append(handle)
+
+    def _step(self, repeats, threads):
+        handles = _pointers(self._handles)
+        return functools.partial(
+            self._library.calls_repeat, handles, len(handles), repeats, threads
+        )
+
+    def seconds(self, estimate=BATCH_SECONDS, threads=0):
+        repeats = max(1, int(BATCH_SECONDS / estimate))
+        return seconds_alone(self._step(repeats, threads)) / repeats
+
+    def long_kernels(self):
+        """Those over a millisecond on one thread, each with the tasks that it offers to many."""
+        found = []
+        for handle in self._handles:
+            alone, shared = (self._profile(handle, workers) for workers in (1, MANY_WORKERS))
+            found += [
+                {"seconds": one.seconds, "tasks": many.tasks}
+                for one, many in zip(alone, shared, strict=True)
+                if one.seconds > LONG_KERNEL_SECONDS
+            ]
+        return found
+
+    def _profile(self, handle, workers):
+        profiles = (_StepProfile * self._library.call_step_count(handle))()
+        self._library.call_profile(handle, workers, profiles)
+        return profiles

@@ -1,0 +1,42 @@
+"""The least time that this machine's multiply-add peak and its bandwidth allow a workload."""
+
+import json
+import re
+import subprocess
+
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+import kiln
+
+
+def machine_limits(options, threads):
+    command = [options.build / "tests/bin/machine_limits", str(threads), options.target]
+    return json.loads(subprocess.check_output(command))
+
+
+def count_work(eager_step, inputs, calls):
+    """The FLOPs of the step's matrix products, and the bytes that it cannot avoid moving."""
+    # The counter does not know the CPU's fused attention.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        results = eager_step()
+    trains = any(t.requires_grad for t in inputs)
+    outputs = results[: len(results) - sum(t.requires_grad for t in inputs)]
+    whole = sum(t.nbytes for t in [*inputs, *results, *(outputs if trains else [])])
+
+    # A gather reads only a part of its table, as the kernels' own traffic shows.
+    reports = "".join(kiln.explain(call.text) for call in calls)
+    touched = sum(map(int, re.findall(r"(?:reads|writes) (\d+) bytes", reports)))
+    texts = "".join(call.text for call in calls)
+    dtype = next((name for name in ("bf16", "f64") if f"{name}[" in texts), "f32")
+    return {"flops": counter.get_total_flops(), "bytes": min(whole, touched), "dtype": dtype}
+
+
+def least_seconds(work, limits):
+    """By each limit. A size between two that were measured gets the smaller one's bandwidth."""
+    rates = limits["bandwidth"]
+    rate = [rates[0], *(each for each in rates if each["bytes"] <= work["bytes"])][-1]
+    return {
+        "peak": work["flops"] / (1e9 * limits["gflops"][work["dtype"]]),
+        "bandwidth": work["bytes"] / (1e9 * rate["gb_per_second"]),
+    }
