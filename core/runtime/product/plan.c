@@ -11,8 +11,6 @@
 
 #define LOOP_COST 12 /* Of starting an inner loop. */
 #define CALL_COST 60
-#define SEAM_COST                                                                                  \
-    TUNE(Y, 200) /* Of a row of the result that two cores write, and prefetch, side by side. */
 
 #define LEVEL1_BYTES (32 << 10)
 /* Half the second-level cache of the smallest common cores with such vectors. */
@@ -174,7 +172,8 @@ static void choose_method(const Kernels *kernels, Plan *plan) {
 static void consider_sharing_a(const Kernels *kernels, Plan *plan) {
     int64_t steps = steps_in(kernels, plan->depth);
     bool wide = plan->columns * lesser(steps, 256) > B_BLOCK_BYTES / kernels->word_bytes;
-    bool cut = plan->columns > 128 && steps > 128 && plan->rows < MANY_TASKS * LEAST_ROWS;
+    bool cut = plan->cost >= LONG_COST && plan->rows < MANY_TASKS * LEAST_ROWS &&
+               plan->columns > 128 && steps > 128;
     plan->share_a = plan->method == METHOD_TILES && plan->pack_a && plan->batches == 1 &&
                     (wide || cut) && plan->cost >= 4 * TASK_COST &&
                     plan->rows * steps <= A_SHARED_BYTES / kernels->word_bytes;
@@ -182,7 +181,7 @@ static void consider_sharing_a(const Kernels *kernels, Plan *plan) {
     if (!plan->share_a)
         return;
     plan->pack_a = false;
-    plan->a_cost = (double)plan->rows * count_of(steps, LANES) * READ_COST;
+    plan->a_cost = (double)plan->rows * count_of(steps, LANES) * COPY_COST;
 }
 
 /* The size of `blocks` equal blocks, in multiples of two vectors so that no pair is parted. */
@@ -327,10 +326,16 @@ bool plan_product(const Kernels *kernels, const RoutineCall *call, Plan *plan) {
     return true;
 }
 
+/* When two cores write parts of the same rows, each prefetches the other's, up to a page of them.
+ */
+static double seam_cost(int64_t rows, int64_t columns) {
+    return (double)rows * (double)lesser(columns, 1024) * 12 / LANES;
+}
+
 /* Workers form a grid over the result. Each grid column reads all of A, each grid row all of B. */
 static int64_t grid_columns(const Plan *plan, const Partition *partition, int64_t workers) {
-    double column_cost = plan->a_cost + (plan->swapped ? 0 : SEAM_COST * (double)plan->rows);
-    double row_cost = plan->b_cost + (plan->swapped ? SEAM_COST * (double)plan->columns : 0);
+    double column_cost = plan->a_cost + (plan->swapped ? 0 : seam_cost(plan->rows, plan->columns));
+    double row_cost = plan->b_cost + (plan->swapped ? seam_cost(plan->columns, plan->rows) : 0);
     int64_t columns = 1;
     while (columns < workers && 2 * columns <= partition->columns.units) {
         bool enough_rows = partition->rows.units * columns >= 2 * workers;
@@ -348,27 +353,27 @@ static void cut_matrix(const Plan *plan, Partition *partition, int64_t sharers, 
     Cut *rows = &partition->rows;
     Cut *columns = &partition->columns;
     int64_t grid = grid_columns(plan, partition, sharers);
+    int64_t bands = divide_up(sharers, grid);
+    int64_t most_columns = plan->columns / least_columns(plan);
     cut_finer(columns, 1, grid);
+    cut_finer(rows, 1, bands);
 
-    /* More blocks of rows are free while B stays packed; of columns, while A is small. */
-    if (!plan->pack_a && (rows->blocks == 1 || !plan->keep_b) && plan->a_cost < plan->b_cost &&
-        grid == sharers) {
-        int64_t most = plan->columns / least_columns(plan);
-        cut_finer(columns, lesser(divide_up(tasks, rows->blocks), most), grid);
+    /* More blocks of columns are free if A is small and in place; of rows, if B stays packed. */
+    if (!plan->pack_a && bands == 1 && (rows->blocks == 1 || !plan->keep_b))
+        cut_finer(columns, lesser(divide_up(tasks, rows->blocks), most_columns), grid);
+    if (must || rows->blocks > 1) {
+        bool short_runs = !must && !plan->a.along && !plan->share_a;
+        int64_t most_rows = plan->rows / (short_runs ? 2 * LEAST_ROWS : LEAST_ROWS);
+        cut_finer(rows, lesser(divide_up(tasks, columns->blocks), most_rows), bands);
     }
-    int64_t row_sharers = columns->blocks % sharers ? divide_up(sharers, grid) : 1;
-    int64_t most = rows->blocks > 1 || row_sharers > 1
-                       ? plan->rows / (plan->a.along || plan->share_a ? LEAST_ROWS : 2 * LEAST_ROWS)
-                       : 1;
-    if (must)
-        most = plan->rows / LEAST_ROWS;
-    cut_finer(rows, lesser(divide_up(tasks, columns->blocks), most), row_sharers);
 
     int64_t needed = must ? tasks : sharers;
-    cut_finer(columns, lesser(divide_up(needed, rows->blocks), plan->columns / least_columns(plan)),
-              1);
-    cut_finer(rows, divide_up(needed, columns->blocks), 1);
+    cut_finer(columns, lesser(divide_up(needed, rows->blocks), most_columns), 1);
+    cut_finer(rows, divide_up(needed, columns->blocks), bands);
     cut_finer(columns, divide_up(needed, rows->blocks), 1);
+    while (rows->blocks % bands)
+        bands--;
+    partition->bands = bands;
 }
 
 Partition partition_product(const Kernels *kernels, const Plan *plan, int32_t workers) {
@@ -378,6 +383,7 @@ Partition partition_product(const Kernels *kernels, const Plan *plan, int32_t wo
     Partition partition = {.batches = {plan->batches, 1, plan->batches, 1},
                            .columns = cut_axis(plan->columns, column_unit, plan->most_columns),
                            .rows = cut_axis(plan->rows, row_unit, plan->most_rows),
+                           .bands = 1,
                            .workers = workers_worth(plan->cost, workers)};
     if (plan->method == METHOD_LANES) {
         partition.batches = cut_axis(plan->batches, LANES, plan->batches);

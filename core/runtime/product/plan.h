@@ -30,9 +30,11 @@ typedef struct {
     bool keep_b; /* A worker keeps its columns of B, packed at full depth, for its next task. */
 } Plan;
 
-/* Tasks count through batches, parts, columns and, fastest, rows. */
+/* Tasks count through batches, parts, bands of rows, columns and, fastest, the rows of a band. So
+ * a worker's range of tasks is a rectangle, and uses each block of B many times over. */
 typedef struct {
     Cut batches, columns, rows;
+    int64_t bands;
     int32_t workers;
 } Partition;
 

@@ -288,8 +288,11 @@ static void visit_task(const Job *job, int64_t task, int32_t worker, int64_t par
     const Partition *partition = &job->partition;
     Share share;
     share.scratch = worker_scratch(job, worker);
-    share.rows = block_of(&partition->rows, next_digit(&task, partition->rows.blocks));
+    int64_t band_blocks = partition->rows.blocks / partition->bands;
+    int64_t row = next_digit(&task, band_blocks);
     share.columns = block_of(&partition->columns, next_digit(&task, partition->columns.blocks));
+    share.rows =
+        block_of(&partition->rows, next_digit(&task, partition->bands) * band_blocks + row);
     share.part = next_digit(&task, parts);
     Range batches = block_of(&partition->batches, task);
     for (int64_t i = 0; i < batches.count; i++) {
@@ -303,13 +306,11 @@ static void multiply_task(void *closure, int64_t task, int32_t worker) {
     visit_task(job, task, worker, job->plan.parts, multiply_share);
 }
 
-/* Tasks follow the order of A's elements in memory. */
+/* Rows count slowest, so that a worker packs the band that it will multiply. */
 static void pack_task(void *closure, int64_t task, int32_t worker) {
     const Job *job = closure;
-    bool along = job->plan.a.along;
-    int64_t inner = next_digit(&task, along ? job->a_depth.blocks : job->a_rows.blocks);
-    Range rows = block_of(&job->a_rows, along ? task : inner);
-    Range depth = block_of(&job->a_depth, along ? inner : task);
+    Range depth = block_of(&job->a_depth, next_digit(&task, job->a_depth.blocks));
+    Range rows = block_of(&job->a_rows, task);
     pack_into_rows(job->kernels, &job->plan.a, rows, depth, shared_a(job, rows.first, depth.first),
                    worker_scratch(job, worker) + job->layout.staging);
 }
@@ -317,6 +318,7 @@ static void pack_task(void *closure, int64_t task, int32_t worker) {
 static void pack_shared_a(Job *job, const KilnHost *host) {
     const Plan *plan = &job->plan;
     job->a_rows = cut_axis(plan->rows, LANES, plan->a.along ? 32 : 256);
+    cut_finer(&job->a_rows, 1, job->partition.bands);
     job->a_depth =
         cut_axis(plan->depth, 2 * LANES, lesser(plan->depth_block, plan->a.along ? 1024 : 128));
     run_tasks(host, job->a_rows.blocks * job->a_depth.blocks, pack_task, job);
@@ -355,7 +357,7 @@ void product_run(const Kernels *kernels, const RoutineCall *call) {
     job.layout = lay_out(kernels, &job.plan);
     job.partition = partition_product(kernels, &job.plan, call->host->workers);
 
-    job.plan.keep_b &= job.partition.rows.blocks > 1 || job.plan.batches > 1;
+    job.plan.keep_b &= job.partition.rows.blocks > job.partition.bands || job.plan.batches > 1;
 
     const KilnHost *host = host_for(call, job.partition.workers);
     if (job.plan.method == METHOD_LANES) {
