@@ -45,7 +45,7 @@ static void add_function(Functions *functions, const Target *target, const Loops
                                kernel_operators(ir, loops->kernel, "_", NAMED_OPERATORS));
     table_put(ir->arena, &functions->by_body, body, strlen(body), named->name);
     const char *text =
-        arena_format(ir->arena, "\n/* %s */\nvoid %s(const Tile *tile) {\n%s}\n",
+        arena_format(ir->arena, "\n/* %s */\nKERNEL %s(const Tile *tile) {\n%s}\n",
                      kernel_operators(ir, loops->kernel, ", ", OP_COUNT), named->name, body);
     PUSH(ir->arena, functions->definitions, {text, named->function.needs});
     text_print(&functions->prototypes, "KernelFunction %s;\n", named->name);
@@ -69,6 +69,7 @@ static const char *with_includes(Arena *arena, const Part *part) {
                    {NEEDS_MATH_F32, "math_f32"},
                    {NEEDS_MATH_F64, "math_f64"},
                    {NEEDS_LONG_SUM, "long_sum"},
+                   {NEEDS_INTERLEAVE, "interleave"},
                    {NEEDS_TRANSPOSE, "transpose"}};
     Text text = {.arena = arena};
     if (!(part->needs & NEEDS_64_BIT_LANES))

@@ -2,7 +2,6 @@
 #include "core/emit/writer.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum {
     /* A float sum that would take more additions than this in one lane is moved, every so often,
@@ -132,14 +131,6 @@ static void write_loop(Writer *writer, int level, Pass *pass) {
     }
 }
 
-/* All values first, since a store may overwrite the input that another value loads. */
-static void write_stores(Writer *writer, int count, const Store *stores) {
-    for (int i = 0; i < count; i++)
-        value_code(writer, stored_value(&stores[i]), 0);
-    for (int i = 0; i < count; i++)
-        write_store(writer, &stores[i]);
-}
-
 static bool vectors_run_along_rows(const Writer *writer) {
     return writer->loops->nest.reduced & axis_bit(writer->loops->vector_axis);
 }
@@ -194,7 +185,7 @@ static Accumulator start_accumulator(Writer *writer, const Expr *reduction, Pass
 static void write_accumulation(Writer *writer, const Accumulator *accumulator) {
     const Expr *reduction = accumulator->reduction;
     const char *type = type_name(reduction->type);
-    bool has_idle_lanes = vectors_run_along_rows(writer) && strcmp(writer->lanes, "LANES") != 0;
+    bool has_idle_lanes = vectors_run_along_rows(writer) && !fills_lanes(writer);
     for (int copy = 0; copy < accumulator->copies && copy < writer->copies; copy++) {
         const char *value = value_code(writer, reduction->operands[0], copy);
         if (has_idle_lanes)
@@ -280,11 +271,19 @@ static void write_row(Writer *writer) {
     writer->pass = 0;
 }
 
-static void write_stages(Writer *writer, bool stores) {
+/* A stage encloses the loops over the column and vector axes, and others that it does not use. */
+static int stage_level(const Loops *loops, const Stage *stage) {
+    int level = loops->parallel_count;
+    while (level > 0 && !(stage->origin.offset->axes & axis_bit(loops->order[level - 1])))
+        level--;
+    return level;
+}
+
+static void write_stages(Writer *writer, int level, bool stores) {
     const Loops *loops = writer->loops;
     int along = loops->vector_axis;
     EACH (stage, loops->stages) {
-        if (stage->origin.is_store != stores)
+        if (stage->origin.is_store != stores || stage_level(loops, stage) != level)
             continue;
         const char *memory = formatted(
             writer, "%s, %s", address_code(writer, stage->origin.buffer, stage->origin.offset, 0),
@@ -295,24 +294,13 @@ static void write_stages(Writer *writer, bool stores) {
                        loops->tiles[along] ? loops->tiles[along] : loops->nest.extents[along]));
         const char *rows =
             formatted(writer, "%s - %s", end_code(writer, along), begin_code(writer, along));
-        const char *columns =
-            stage->columns ? index_code(writer, stage->columns)
-                           : formatted(writer, "%s - %s", end_code(writer, loops->column_axis),
-                                       begin_code(writer, loops->column_axis));
+        const char *columns = formatted(writer, "%s - %s", end_code(writer, loops->column_axis),
+                                        begin_code(writer, loops->column_axis));
         write_line(writer, "transpose_%d(%s, %s, %s, %s);", dtype_info[stage->local->dtype].bytes,
                    stores ? memory : local, stores ? local : memory, stores ? columns : rows,
                    stores ? rows : columns);
         writer->function.needs |= NEEDS_TRANSPOSE;
     }
-}
-
-/* Stages enclose the loops over the column and vector axes. */
-static int staging_level(const Loops *loops) {
-    int level = loops->parallel_count;
-    while (level > 0 && (loops->order[level - 1] == loops->vector_axis ||
-                         loops->order[level - 1] == loops->column_axis))
-        level--;
-    return level;
 }
 
 static void write_level(Writer *writer, int level, Pass *pass) {
@@ -325,15 +313,14 @@ static void write_level(Writer *writer, int level, Pass *pass) {
             write_carries(writer, pass);
         return;
     }
-    bool stages_here = !pass && level == staging_level(loops);
-    if (stages_here)
-        write_stages(writer, false);
+    if (!pass)
+        write_stages(writer, level, false);
     if (!pass && level == loops->parallel_count)
         write_row(writer);
     else
         write_loop(writer, level, pass);
-    if (stages_here)
-        write_stages(writer, true);
+    if (!pass)
+        write_stages(writer, level, true);
 }
 
 Function emit_function(Ir *ir, const Target *target, const Loops *loops) {

@@ -16,7 +16,8 @@ enum {
     NEEDS_MATH_F32 = 2,
     NEEDS_MATH_F64 = 4,
     NEEDS_TRANSPOSE = 8,
-    NEEDS_LONG_SUM = 16
+    NEEDS_LONG_SUM = 16,
+    NEEDS_INTERLEAVE = 32
 };
 
 typedef struct {

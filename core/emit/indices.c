@@ -38,10 +38,14 @@ static const char *quotient_code(Writer *writer, const Expr *quotient) {
                      index_code(writer, right));
 }
 
+const Expr *index_source(const Expr *checked) {
+    const Expr *value = checked->operands[0];
+    bool is_widened = value->kind == EXPR_CAST && value->operands[0]->type == KILN_I32;
+    return is_widened && value->type == KILN_I64 ? value->operands[0] : value;
+}
+
 /* An integer value as a scalar. */
 static const char *scalar_code(Writer *writer, const Expr *value) {
-    if (value->kind == EXPR_CAST && value->type == KILN_I64 && value->operands[0]->type == KILN_I32)
-        value = value->operands[0];
     if (value->kind == EXPR_LOAD && !(value->flags & HAS_GUARD) &&
         value->tensor->dtype != KILN_BOOL)
         return formatted(writer, "*(%s)",
@@ -62,7 +66,7 @@ static void write_check(Writer *writer, const Expr *checked, const char *name) {
 
 static const char *named_atom(Writer *writer, const Expr *atom) {
     Variable *variable = find_variable(writer, atom);
-    if (variable)
+    if (variable && !variable->is_unchecked)
         return variable->name;
     const char *code = NULL;
     if (atom->kind == EXPR_QUOTIENT)
@@ -71,7 +75,7 @@ static const char *named_atom(Writer *writer, const Expr *atom) {
         code = formatted(writer, "lesser_size(%s, %s)", index_code(writer, atom->operands[0]),
                          index_code(writer, atom->operands[1]));
     else
-        code = scalar_code(writer, atom->operands[0]);
+        code = variable ? variable->name : scalar_code(writer, index_source(atom));
     variable = new_variable(writer, "k", false);
     bind_variable(writer, atom, variable);
     write_line(writer, "int64_t %s = %s;", variable->name, code);

@@ -28,6 +28,13 @@ static const Expr *lane_stride(Writer *writer, const Expr *index) {
     return index_stride(writer->ir, index, writer->loops->vector_axis);
 }
 
+static const char *shuffled_load_code(Writer *writer, const char *dtype, const char *address,
+                                      int64_t stride) {
+    writer->function.needs |= NEEDS_INTERLEAVE;
+    return stride < 0 ? formatted(writer, "load_reversed(%s, %s)", dtype, address)
+                      : formatted(writer, "load_every_%d(%s, %s)", (int)stride, dtype, address);
+}
+
 static const char *load_code(Writer *writer, const Expr *load, const Expr *stride, int copy) {
     const Expr *offset = load->operands[0];
     const char *dtype = type_name(load->tensor->dtype);
@@ -37,6 +44,8 @@ static const char *load_code(Writer *writer, const Expr *load, const Expr *strid
         code = formatted(writer, "broadcast_%s(%s)", dtype, address);
     else if (index_is(stride, 1))
         code = formatted(writer, "load_%s(%s, %s)", dtype, address, writer->lanes);
+    else if (fills_lanes(writer) && loads_by_shuffles(load->tensor->dtype, stride))
+        code = shuffled_load_code(writer, dtype, address, stride->number);
     else
         code = formatted(writer, "load_strided_%s(%s, %s, %s)", dtype, address,
                          index_code(writer, stride), writer->lanes);
@@ -70,11 +79,46 @@ static const char *lane_code(Writer *writer, const Expr *value) {
                  : formatted(writer, "*(%s)", address);
 }
 
+static const char *declare_lanes(Writer *writer, KilnDType dtype) {
+    const char *name = new_variable(writer, "lanes", false)->name;
+    write_line(writer, "element_%s %s[%d * LANES];", type_name(dtype), name, writer->copies);
+    return name;
+}
+
+/* Indices that are computed from data are computed as vectors, and put where a lane loop can
+ * read them. */
+static void spill_computed_indices(Writer *writer, const Expr *index, Table *seen) {
+    if (!(index->flags & HAS_FAULT) || !is_vector(writer, index) || identity_get(seen, index))
+        return;
+    identity_put(writer->ir->arena, seen, index, index);
+    if (index->kind != EXPR_CHECKED) {
+        for (int i = 0; i < index->count; i++)
+            spill_computed_indices(writer, index->operands[i], seen);
+        return;
+    }
+    const Expr *value = index_source(index);
+    if (value->kind == EXPR_LOAD)
+        return;
+    const char *array = declare_lanes(writer, value->type);
+    for (int copy = 0; copy < writer->copies; copy++) {
+        const char *code = value_code(writer, value, copy);
+        write_line(writer, "store_%s(&%s[%d * LANES], %s, LANES);", type_name(value->type), array,
+                   copy, code);
+    }
+    Variable *lane = new_variable(writer, "", false);
+    lane->name = formatted(writer, "%s[lane]", array);
+    writer->in_lane_loop = true;
+    bind_variable(writer, index, lane);
+    writer->in_lane_loop = false;
+    lane->is_unchecked = true;
+}
+
 /* Fills an array with the value's lanes, one by one, and returns its name. */
 static const char *write_lane_loop(Writer *writer, const Expr *value, KilnDType dtype) {
-    const char *name = new_variable(writer, "lanes", false)->name;
+    Table seen = {0};
+    spill_computed_indices(writer, value->operands[0], &seen);
+    const char *name = declare_lanes(writer, dtype);
     const char *count = writer->copies > 1 ? formatted(writer, "%d * LANES", writer->copies) : NULL;
-    write_line(writer, "element_%s %s[%s];", type_name(dtype), name, count ? count : "LANES");
     write_line(writer, "for (int lane = 0; lane < %s; lane++) {", count ? count : writer->lanes);
     int scope = open_scope(writer);
     writer->in_lane_loop = true;
@@ -136,7 +180,7 @@ static const char *computed_code(Writer *writer, const Expr *value, int copy) {
 static void write_divisor_check(Writer *writer, const Expr *divisor, const char *name) {
     const char *type = type_name(divisor->type);
     const char *zeros = formatted(writer, "eq_%s(%s, splat_%s(0))", type, name, type);
-    if (is_vector(writer, divisor) && strcmp(writer->lanes, "LANES") != 0)
+    if (is_vector(writer, divisor) && !fills_lanes(writer))
         zeros = formatted(writer, "bitwise_and_bool(%s, first_lanes(%s))", zeros, writer->lanes);
     write_fault(writer, divisor, formatted(writer, "any_lane(%s)", zeros),
                 "KILN_FAULT_ZERO_DIVISION, 0, 0");
@@ -189,7 +233,7 @@ const Expr *stored_value(const Store *store) {
     return is_narrowed ? value->operands[0] : value;
 }
 
-void write_store(Writer *writer, const Store *store) {
+static void write_store(Writer *writer, const Store *store) {
     const Expr *stride = lane_stride(writer, store->offset);
     const char *dtype = type_name(store->buffer->dtype);
     bool is_wide = is_vector(writer, store->offset);
@@ -202,5 +246,35 @@ void write_store(Writer *writer, const Store *store) {
         else
             write_line(writer, "store_strided_%s(%s, %s, %s, %s);", dtype, address,
                        index_code(writer, stride), value, writer->lanes);
+    }
+}
+
+static void write_interleaved_store(Writer *writer, int count, const Store *const *members) {
+    Tensor *buffer = members[0]->buffer;
+    writer->function.needs |= NEEDS_INTERLEAVE;
+    for (int copy = 0; copy < writer->copies; copy++) {
+        const char *operands = address_code(writer, buffer, members[0]->offset, copy);
+        for (int i = 0; i < count; i++)
+            operands = formatted(writer, "%s, %s", operands,
+                                 value_code(writer, stored_value(members[i]), copy));
+        write_line(writer, "store_interleaved_%d(%s, %s);", count, type_name(buffer->dtype),
+                   operands);
+    }
+}
+
+/* All values first, since a store may overwrite the input that another value loads. */
+void write_stores(Writer *writer, int count, const Store *stores) {
+    for (const Store *store = stores; store < stores + count; store++)
+        value_code(writer, stored_value(store), 0);
+    for (const Store *store = stores; store < stores + count; store++) {
+        const Store *members[MAX_INTERLEAVED];
+        int size = is_vector(writer, store->offset) && fills_lanes(writer)
+                       ? interleaved_group(writer->ir, count, stores, store,
+                                           writer->loops->vector_axis, members)
+                       : 0;
+        if (!size)
+            write_store(writer, store);
+        else if (members[0] == store)
+            write_interleaved_store(writer, size, members);
     }
 }

@@ -33,6 +33,10 @@ void close_scope(Writer *writer, int scope) {
     write_line(writer, "}");
 }
 
+bool fills_lanes(const Writer *writer) {
+    return !strcmp(writer->lanes, "LANES");
+}
+
 static bool uses_vector_axis(const Writer *writer, const Expr *expr) {
     int axis = writer->loops->vector_axis;
     return axis >= 0 && expr->axes & axis_bit(axis);
@@ -55,7 +59,7 @@ Variable *find_variable(const Writer *writer, const Expr *expr) {
 Variable *new_variable(Writer *writer, const char *prefix, bool has_copies) {
     Variable *variable = NEW(writer->ir->arena, Variable);
     *variable = (Variable){formatted(writer, "%s%d", prefix, writer->variable_count++),
-                           has_copies && writer->copies > 1, true};
+                           has_copies && writer->copies > 1, true, false};
     PUSH(writer->ir->arena, writer->in_scope, variable);
     return variable;
 }

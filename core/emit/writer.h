@@ -12,6 +12,7 @@ typedef struct {
     const char *name;
     bool has_copies;
     bool is_live;
+    bool is_unchecked; /* It holds what a checked index is made from. */
 } Variable;
 
 typedef struct {
@@ -44,6 +45,7 @@ PRINTF_LIKE(2) const char *formatted(Writer *writer, const char *format, ...);
 int open_scope(Writer *writer);
 void close_scope(Writer *writer, int scope);
 
+bool fills_lanes(const Writer *writer);
 bool is_vector(const Writer *writer, const Expr *expr);
 Variable *find_variable(const Writer *writer, const Expr *expr);
 Variable *new_variable(Writer *writer, const char *prefix, bool has_copies);
@@ -65,6 +67,7 @@ const char *declare_size(Writer *writer, const char *name, const char *source);
 void write_fault(Writer *writer, const Expr *site, const char *condition, const char *details);
 
 /* indices.c */
+const Expr *index_source(const Expr *checked); /* The integer value, not widened. */
 const char *index_code(Writer *writer, const Expr *index);
 const char *index_code_for_copy(Writer *writer, const Expr *index, int copy);
 void declare_local(Writer *writer, Tensor *local);
@@ -74,6 +77,6 @@ const char *guard_code(Writer *writer, const Expr *offset); /* Null if there is 
 /* values.c */
 const char *value_code(Writer *writer, const Expr *value, int copy);
 const Expr *stored_value(const Store *store);
-void write_store(Writer *writer, const Store *store);
+void write_stores(Writer *writer, int count, const Store *stores);
 
 #endif

@@ -53,26 +53,18 @@ static Tensor *new_block(Ir *ir, KilnDType dtype) {
     return tensor_memory(ir, TENSOR_BLOCK, dtype, (Shape){0}, NULL);
 }
 
-static bool reads_a_product(const Lowering *lowering, const Expr *element) {
-    ExprList exprs = expr_collect(lowering->ir, 1, &element);
-    EACH (expr, exprs)
-        if ((*expr)->kind == EXPR_LOAD && identity_get(&lowering->products, (*expr)->tensor))
-            return true;
-    return false;
-}
-
 static bool as_prologue(const Lowering *lowering, const Tensor *tensor, CallOperand *operand) {
     Ir *ir = lowering->ir;
     const Usage *usage = &lowering->usage[tensor->id];
     const Expr *element = usage->element;
     int rank = tensor->shape.rank;
     AxisMask matrix = axis_bit(rank - 1) | axis_bit(rank - 2);
-    Weight weight = weigh(ir, element);
+    Weight weight = weigh(lowering, element);
     /* Work on another product's result is better off in that one's epilogue. */
     if (usage->uses > 1 || element->flags & (HAS_FAULT | HAS_GUARD | HAS_TEST) ||
         weight.arithmetic > MAX_PROLOGUE_ARITHMETIC || weight.whole_loads != 1 ||
         element->axes != tensor_element(ir, (Tensor *)tensor, tensor->shape)->axes ||
-        (element->axes & matrix) != matrix || reads_a_product(lowering, element))
+        (element->axes & matrix) != matrix || weight.loads_a_product)
         return false;
 
     for (int transposed = 0; transposed <= 1; transposed++) {

@@ -7,7 +7,8 @@ enum {
     /* Arithmetic that costs no more than a store and a load. */
     CHEAP_ARITHMETIC = 2,
     /* Arithmetic on scalars happens once a tile. */
-    CHEAP_SCALAR_ARITHMETIC = 100
+    CHEAP_SCALAR_ARITHMETIC = 100,
+    MAX_WRITTEN_OUT_TERMS = 4
 };
 
 static void gather_nodes(Lowering *lowering, Kernel *kernel, const Tensor *tensor, int depth) {
@@ -132,11 +133,12 @@ static void define_element(Lowering *lowering, const Tensor *tensor) {
     usage->is_piecewise = is_piecewise && usage->element->flags & HAS_TEST;
 }
 
-static bool is_worth_storing(Ir *ir, const Tensor *tensor, const Usage *usage) {
+static bool is_worth_storing(const Lowering *lowering, const Tensor *tensor) {
+    const Usage *usage = &lowering->usage[tensor->id];
     const Expr *element = usage->element;
     if (tensor->reduced || tensor->home || element->height > MAX_INLINED_HEIGHT)
         return true;
-    Weight weight = weigh(ir, element);
+    Weight weight = weigh(lowering, element);
     if (weight.size > MAX_INLINED_SIZE)
         return true;
     if (tensor_is_view(tensor) || element->kind == EXPR_CONSTANT)
@@ -145,7 +147,37 @@ static bool is_worth_storing(Ir *ir, const Tensor *tensor, const Usage *usage) {
         return true;
     if (!element->axes)
         return usage->uses > 1 && weight.arithmetic > CHEAP_SCALAR_ARITHMETIC;
-    return usage->reuse > 1.01 && (weight.arithmetic > CHEAP_ARITHMETIC || weight.whole_loads > 1);
+    /* A store costs about two loads, unless it takes the place of a product's own. */
+    int cheap_loads = weight.loads_a_product || usage->reuse > 4 ? 1 : 2;
+    return usage->reuse > 1.01 &&
+           (weight.arithmetic > CHEAP_ARITHMETIC || weight.whole_loads > cheap_loads);
+}
+
+/* A reduction of a few terms becomes a map, which can go into its users. One whose result is
+ * stretched back over the row stays, so that it fuses with the passes that follow. */
+static void write_out_short_reduction(Ir *ir, Tensor *tensor) {
+    Shape domain = tensor->domain;
+    const Expr *sizes[MAX_TENSOR_RANK];
+    for (int k = 0; k < domain.rank; k++)
+        sizes[k] = tensor->reduced & axis_bit(k) ? domain.sizes[k] : index_number(ir, 1);
+    const Expr *count = index_product(ir, domain.rank, sizes);
+    if (!index_is_number(count) || count->number > MAX_WRITTEN_OUT_TERMS)
+        return;
+
+    /* A float sum starts from +0, which turns -0 into +0. */
+    const Expr *result = tensor->combine == OP_add ? expr_int(ir, tensor->dtype, 0) : NULL;
+    for (int64_t term = 0; term < count->number; term++) {
+        const Expr *point[MAX_TENSOR_RANK];
+        index_unflatten(ir, index_number(ir, term), domain.rank, sizes, point);
+        for (int k = 0; k < domain.rank; k++)
+            point[k] = index_add(ir, point[k], index_axis(ir, k, tensor->shape.sizes[k]));
+        const Expr *value = expr_substitute(ir, tensor->body, point);
+        result = result ? APPLY(ir, tensor->combine, result, value) : value;
+    }
+    tensor->kind = TENSOR_MAP;
+    tensor->body = result;
+    tensor->domain = tensor->shape;
+    tensor->reduced = 0;
 }
 
 static void lower_tensor(Lowering *lowering, Tensor *tensor) {
@@ -156,8 +188,10 @@ static void lower_tensor(Lowering *lowering, Tensor *tensor) {
     } else if (tensor->call && tensor->call->anchor == tensor) {
         lower_call(lowering, tensor->call);
     } else if (tensor->body) {
+        if (tensor->reduced && !usage->is_broadcast)
+            write_out_short_reduction(lowering->ir, tensor);
         define_element(lowering, tensor);
-        if (is_worth_storing(lowering->ir, tensor, usage))
+        if (is_worth_storing(lowering, tensor))
             store_tensor(lowering, tensor);
     }
 }

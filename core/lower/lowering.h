@@ -5,9 +5,10 @@
 #include "core/lower/lower.h"
 
 typedef struct {
-    int uses;        /* Places that read it, counted through views. Zero if it is dead. */
-    double reuse;    /* How often an element is read, on average. */
-    bool feeds_call; /* Directly or through views. */
+    int uses;          /* Places that read it, counted through views. Zero if it is dead. */
+    double reuse;      /* How often an element is read, on average. */
+    bool feeds_call;   /* Directly or through views. */
+    bool is_broadcast; /* It, or a map of it, is stretched along some axis. */
 
     const Expr *element; /* Over its own axes, in terms of loads. */
     bool is_piecewise;   /* `element` holds a cat. */
@@ -30,8 +31,9 @@ typedef struct {
     int size;        /* Distinct values. */
     int arithmetic;  /* Their cost, loads aside. */
     int whole_loads; /* Loads that use every axis that the expression does. */
+    bool loads_a_product;
 } Weight;
-Weight weigh(Ir *ir, const Expr *expr);
+Weight weigh(const Lowering *lowering, const Expr *expr);
 
 /* layout.c */
 void place_in_output(Ir *ir, Tensor *value, Tensor *output);

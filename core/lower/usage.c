@@ -33,6 +33,9 @@ static void count_reads(Lowering *lowering, const Tensor *reader) {
         double share = estimated_count(reader->domain) / estimated_count(source->shape);
         add_uses(&lowering->usage[source->id], through.uses,
                  through.reuse * (is_cat ? fmin(1, share) : share), through.feeds_call);
+        lowering->usage[source->id].is_broadcast |=
+            (share > 1 && !is_cat) ||
+            (share == 1 && !reader->reduced && lowering->usage[reader->id].is_broadcast);
     }
 }
 
@@ -59,16 +62,18 @@ void count_uses(Lowering *lowering) {
     }
 }
 
-Weight weigh(Ir *ir, const Expr *expr) {
+Weight weigh(const Lowering *lowering, const Expr *expr) {
     Weight weight = {0};
-    ExprList exprs = expr_collect(ir, 1, &expr);
+    ExprList exprs = expr_collect(lowering->ir, 1, &expr);
     EACH (each, exprs) {
         const Expr *part = *each;
         weight.size += part->type != TYPE_INDEX || part->kind == EXPR_QUOTIENT;
-        if (part->kind == EXPR_LOAD)
+        if (part->kind == EXPR_LOAD) {
             weight.whole_loads += part->axes == expr->axes;
-        else if (part->axes || !expr->axes)
+            weight.loads_a_product |= identity_get(&lowering->products, part->tensor) != NULL;
+        } else if (part->axes || !expr->axes) {
             weight.arithmetic += expr_cost(part);
+        }
     }
     return weight;
 }

@@ -40,7 +40,7 @@ static void add_to_step(Scheduler *scheduler, Loops *loops, AccessList accesses)
     EACH (access, accesses) {
         identity_put(arena, access->is_store ? &scheduler->written : &scheduler->read,
                      access->buffer->home, loops);
-        PUSH(arena, step->buffers, access->buffer);
+        PUSH(arena, step->buffers, access->buffer->home);
     }
 }
 
@@ -53,6 +53,7 @@ static bool has_reduction(const Nest *nest) {
 
 static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
     Ir *ir = scheduler->ir;
+    fill_vectors(ir, &nest);
     for (int splits = 0;; splits++) {
         Loops *loops = new_loops(scheduler, kernel, &nest);
         /* A final sum of a symbolic number of chunks is short, though it may not look so. */

@@ -6,7 +6,8 @@
 #include "proto/target.h"
 
 enum {
-    MAX_UNROLL = 8
+    MAX_UNROLL = 8,
+    MAX_INTERLEAVED = 4 /* The longest stride that shuffles serve. */
 };
 
 /* Memory that the vector axis crosses at a stride is transposed, a tile at a time, to or from
@@ -14,8 +15,7 @@ enum {
 typedef struct {
     Access origin; /* The tile's first element. */
     const Expr *row_stride;
-    const Expr *columns; /* Null for the column axis's share of the tile. */
-    Tensor *local;       /* A row of it for each column, as long as the vector axis's tile. */
+    Tensor *local; /* A row of it for each column, as long as the vector axis's tile. */
 } Stage;
 
 /* A value that one pass over a row keeps in scratch for later ones. */
@@ -34,9 +34,8 @@ typedef struct {
     int parallel_count;
     int vector_axis; /* The last of the parallel or of the reduced axes; -1 if there is no axis. */
     int column_axis; /* Along which stages are contiguous, or -1. */
-    bool is_staged;
-    int unroll; /* Vectors a trip. */
-    int cost;   /* Vector instructions a point. */
+    int unroll;      /* Vectors a trip. */
+    int cost;        /* Vector instructions a point. */
 
     /* How much of each axis one call covers; null for all of it. A prologue or an epilogue gets
      * its box from the product. */
@@ -62,7 +61,15 @@ typedef LIST(Step) StepList;
 
 StepList schedule(Ir *ir, const Target *target, KernelList kernels);
 
-/* The loop bounds of an axis in one call. */
+/* Whether core/runtime/interleave.h has such a load. */
+bool loads_by_shuffles(KilnDType dtype, const Expr *stride);
+
+/* If `store` is one of a few that together fill memory as `axis` moves, gives them in the order of
+ * their offsets and returns how many they are; otherwise 0. */
+int interleaved_group(Ir *ir, int count, const Store *stores, const Store *store, int axis,
+                      const Store *members[MAX_INTERLEAVED]);
+
+/* Where an axis starts in one call. */
 const Expr *loops_begin(Ir *ir, const Loops *loops, int axis);
 
 #endif

@@ -9,11 +9,16 @@ typedef LIST(Nest) NestList;
 /* segment.c: nests that together do the same, with no test of where in a cat a point lies. */
 NestList split_at_boundaries(Ir *ir, const Nest *nest);
 
+/* reshape.c. Writing out a short axis makes a store for each of its points; it fails if that would
+ * be too much code. */
+bool write_out_axis(Ir *ir, Nest *nest, int axis);
+void fill_vectors(Ir *ir, Nest *nest);
+
 /* vectorise.c: sets the order, the vector and column axes, the unrolling and the cost. */
 void choose_vectors(Ir *ir, const Target *target, Loops *loops);
 
 /* stage.c */
-bool can_stage(Ir *ir, const Loops *loops, AccessList accesses, const Access *access);
+bool can_stage(Ir *ir, const Loops *loops, const Access *access);
 int staged_columns(Ir *ir, const Loops *loops); /* In all stages together; 0 if there are none. */
 void add_stages(Ir *ir, Loops *loops);
 

@@ -61,8 +61,9 @@ static int visit(Stasher *stasher, const Expr *expr) {
     if (progress->seen_in == stasher->pass)
         return progress->cost;
     progress->seen_in = stasher->pass;
+    int threshold = stasher->threshold * (dtype_info[expr->type].bytes == 8 ? 2 : 1);
 
-    if (progress->pass < stasher->pass && progress->cost >= stasher->threshold) {
+    if (progress->pass < stasher->pass && progress->cost >= threshold) {
         Tensor *local = add_local(ir, stasher->loops, expr->type, stasher->count);
         PUSH(ir->arena, stasher->loops->stashes,
              {expr, progress->pass, expr_load(ir, local, stasher->offset)});
@@ -72,7 +73,7 @@ static int visit(Stasher *stasher, const Expr *expr) {
     int cost = own_cost(stasher, expr);
     for (int i = 0; i < expr->count; i++)
         cost += visit(stasher, expr->operands[i]);
-    progress->cost = cost < stasher->threshold ? cost : stasher->threshold;
+    progress->cost = cost < 2 * stasher->threshold ? cost : 2 * stasher->threshold;
     return progress->cost;
 }
 

@@ -2,10 +2,6 @@
 #include "core/schedule/scheduling.h"
 
 enum {
-    /* Pieces of an innermost axis this short become separate stores of one loop: as loops of their
-     * own they would each cross memory at a stride. */
-    MAX_UNROLLED_EXTENT = 8,
-    MAX_UNROLLED_EXPRS = 600,
     SPARE_SEGMENTS = 16
 };
 
@@ -88,24 +84,6 @@ static Nest part_of(Ir *ir, const Nest *nest, int axis, const Expr *start, const
     return nest_substitute(ir, nest, domain, axes);
 }
 
-static bool is_worth_unrolling(Ir *ir, const Nest *nest, int axis) {
-    const Expr *extent = nest->extents[axis];
-    return axis == nest->rank - 1 && axis > 0 && index_is_number(extent) &&
-           extent->number <= MAX_UNROLLED_EXTENT &&
-           extent->number * nest_exprs(ir, nest).count <= MAX_UNROLLED_EXPRS;
-}
-
-static Nest unrolled(Ir *ir, const Nest *nest, int axis) {
-    Nest result = nest_over(nest_shape(nest), nest->reduced);
-    result.extents[axis] = index_number(ir, 1);
-    for (int64_t at = 0; at < nest->extents[axis]->number; at++) {
-        Nest point = part_of(ir, nest, axis, index_number(ir, at), index_number(ir, at + 1));
-        EACH (store, point.stores)
-            PUSH(ir->arena, result.stores, *store);
-    }
-    return result;
-}
-
 typedef struct {
     Ir *ir;
     NestList segments;
@@ -122,8 +100,8 @@ static void add_segments(Segmenter *segmenter, const Nest *whole, int depth) {
         PUSH(ir->arena, segmenter->segments, nest);
         return;
     }
-    if (is_worth_unrolling(ir, &nest, boundary.axis)) {
-        nest = unrolled(ir, &nest, boundary.axis);
+    /* As loops of their own, the pieces of a short inner axis would cross memory at a stride. */
+    if (boundary.axis == nest.rank - 1 && write_out_axis(ir, &nest, boundary.axis)) {
         add_segments(segmenter, &nest, depth + 1);
         return;
     }

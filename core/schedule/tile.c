@@ -63,7 +63,7 @@ static void cover_stages(Tiler *tiler, int64_t vector_step) {
     Ir *ir = tiler->ir;
     const Loops *loops = tiler->loops;
     int columns = staged_columns(ir, loops);
-    if (loops->column_axis >= 0 && !is_reduced_axis(&loops->nest, loops->column_axis))
+    if (!is_reduced_axis(&loops->nest, loops->column_axis))
         cover(tiler, loops->column_axis, index_number(ir, STAGED_COLUMN_TILE), 16);
     if (!(tiler->done & axis_bit(loops->vector_axis)))
         cover(tiler, loops->vector_axis,
@@ -91,7 +91,7 @@ void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
             tiler.points = index_mul(ir, tiler.points, nest->extents[k]);
         }
     }
-    if (loops->is_staged)
+    if (loops->column_axis >= 0)
         cover_stages(&tiler, step);
 
     AxisMask vector = loops->vector_axis >= 0 ? axis_bit(loops->vector_axis) : 0;

@@ -5,7 +5,8 @@
 
 /* In vector instructions. */
 static const double CONTIGUOUS_COST = 1;
-static const double STAGED_COST = 4;
+static const double STAGING_COST = 3;
+static const double SHUFFLED_COST = 4;
 static const double LANE_COST = 1.5;      /* For each lane that is moved alone. */
 static const double HORIZONTAL_COST = 10; /* Combining a vector's lanes. */
 static const double LOOP_COST = 3;        /* Entering a loop. */
@@ -46,14 +47,25 @@ static int find_column_axis(Ir *ir, const Loops *loops, AccessList accesses) {
     return -1;
 }
 
-static double access_cost(Ir *ir, const Target *target, const Loops *loops, AccessList accesses,
-                          const Access *access) {
+static bool is_shuffled(Ir *ir, const Loops *loops, const Access *access, const Expr *stride) {
+    if (!access->is_store)
+        return loads_by_shuffles(access->buffer->dtype, stride);
+    const Store *members[MAX_INTERLEAVED];
+    return interleaved_group(ir, loops->nest.stores.count, loops->nest.stores.items,
+                             &(Store){access->buffer, access->offset, NULL}, loops->vector_axis,
+                             members);
+}
+
+static double access_cost(Ir *ir, const Target *target, const Loops *loops, const Access *access) {
     const Expr *stride = index_stride(ir, access->offset, loops->vector_axis);
     if (!stride)
         return 2 * LANE_COST * target->lanes;
     if (index_is(stride, 0) || index_is(stride, 1))
         return CONTIGUOUS_COST;
-    return can_stage(ir, loops, accesses, access) ? STAGED_COST : LANE_COST * target->lanes;
+    if (!can_stage(ir, loops, access))
+        return is_shuffled(ir, loops, access, stride) ? SHUFFLED_COST : LANE_COST * target->lanes;
+    AxisMask repeats = ~access->offset->axes & ~axis_bit(loops->vector_axis);
+    return CONTIGUOUS_COST + STAGING_COST / fmin(8, nest_points(&loops->nest, repeats));
 }
 
 static double cost_of_a_row(Ir *ir, const Target *target, const Loops *loops, ExprList exprs,
@@ -70,7 +82,7 @@ static double cost_of_a_row(Ir *ir, const Target *target, const Loops *loops, Ex
     }
     EACH (access, accesses)
         *(access->offset->axes & nest->reduced ? &along : &once) +=
-            access_cost(ir, target, loops, accesses, access);
+            access_cost(ir, target, loops, access);
 
     double extent = index_estimate(nest->extents[loops->vector_axis]);
     double vectors = ceil(extent / target->lanes);
@@ -86,22 +98,25 @@ static double cost_of_a_row(Ir *ir, const Target *target, const Loops *loops, Ex
 static void choose_unroll(Ir *ir, const Target *target, Loops *loops) {
     const Nest *nest = &loops->nest;
     ExprList exprs = nest_exprs(ir, nest);
-    int accumulators = 0;
+    int accumulators[2] = {0}; /* Registers, in the first pass and in the later ones. */
+    bool has_maths = false;
     loops->cost = nest->stores.count;
-    EACH (expr, exprs) {
-        if ((*expr)->kind == EXPR_REDUCE)
-            accumulators += expr_cost(*expr);
-        if ((*expr)->kind == EXPR_REDUCE || !nest->reduced || (*expr)->axes & nest->reduced)
-            loops->cost += (*expr)->axes || (*expr)->passes ? expr_cost(*expr) : 0;
+    EACH (each, exprs) {
+        const Expr *expr = *each;
+        bool is_reduction = expr->kind == EXPR_REDUCE;
+        bool is_inner = nest->reduced ? expr->axes & nest->reduced : expr->axes;
+        accumulators[expr->passes > 1] += is_reduction ? expr_cost(expr) : 0;
+        loops->cost += is_reduction || is_inner ? expr_cost(expr) : 0;
+        has_maths |= is_inner && expr_is_maths(expr);
     }
 
-    /* Sums wait on their own last addition, and long maths on itself; the rest gains little, and
-     * every copy costs compile time. */
-    int most = accumulators && loops->cost <= 60 ? 4 : 2;
+    /* A sum waits on its own last addition, and maths on its long chains; the rest gains little,
+     * and every copy costs compile time. */
+    int busiest = accumulators[0] > accumulators[1] ? accumulators[0] : accumulators[1];
+    int most = (busiest || has_maths) && loops->cost <= 45 ? 4 : 2;
     if (loops->cost > 120 || nest_points(nest, nest_all_axes(nest)) * loops->cost < 20000)
         most = 1;
-    while (most > 1 &&
-           most * accumulators > target->registers * 3 / 4 * (nest_revisits_rows(nest) ? 2 : 1))
+    while (most > 1 && most * busiest > target->registers / 2)
         most /= 2;
     loops->unroll = 1;
     if (loops->vector_axis < 0)
@@ -131,8 +146,7 @@ void choose_vectors(Ir *ir, const Target *target, Loops *loops) {
             *loops = candidate;
         }
     }
-    loops->is_staged = staged_columns(ir, loops) > 0;
-    if (!loops->is_staged)
+    if (!staged_columns(ir, loops))
         loops->column_axis = -1;
     set_order(loops);
     choose_unroll(ir, target, loops);

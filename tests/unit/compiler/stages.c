@@ -92,7 +92,8 @@ Test(stages, cat_becomes_a_loop_for_each_input) {
 }
 
 Test(stages, short_rows_and_transposes_go_through_tiles) {
-    expect("input x: f32[100000, 3]\ny = sum(x, [1])\noutput y", "schedule", "transposed tile", 1);
+    expect("input x: f32[100000, 6]\ny = sum(x, [1])\noutput y", "schedule", "transposed tile", 1);
+    expect("input x: f32[100000, 3]\ny = softmax(x, 1)\noutput y", "emit", "store_strided_f32", 0);
     expect("input x: f32[500, 700]\ny = transpose(x, 0, 1)\noutput y", "schedule",
            "transposed tile", 1);
 }
