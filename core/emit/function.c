@@ -7,7 +7,8 @@ enum {
     /* A float sum that would take more additions than this in one lane is moved, every so often,
      * into a compensated total. */
     LONGEST_PLAIN_SUM = 160,
-    ADDITIONS_BETWEEN_CARRIES = 64
+    ADDITIONS_BETWEEN_CARRIES = 64,
+    CACHE_LINE_BYTES = 64
 };
 
 typedef struct {
@@ -303,9 +304,21 @@ static void write_stages(Writer *writer, int level, bool stores) {
     }
 }
 
+static void write_prefetches(Writer *writer) {
+    EACH (access, writer->loops->prefetches) {
+        int vector_bytes = writer->target->lanes * dtype_info[access->buffer->dtype].bytes;
+        for (int copy = 0; copy < writer->copies; copy++)
+            if (writer->pass == 1 && writer->copies > 1 &&
+                copy * vector_bytes % CACHE_LINE_BYTES == 0)
+                write_line(writer, "__builtin_prefetch(%s);",
+                           address_code(writer, access->buffer, access->offset, copy));
+    }
+}
+
 static void write_level(Writer *writer, int level, Pass *pass) {
     const Loops *loops = writer->loops;
     if (pass && level == loops->nest.rank) {
+        write_prefetches(writer);
         EACH (accumulator, pass->accumulators)
             write_accumulation(writer, accumulator);
         write_stores(writer, pass->stores.count, pass->stores.items);

@@ -161,6 +161,10 @@ static const char *computed_code(Writer *writer, const Expr *value, int copy) {
         return formatted(writer, "%s_%s(%s)", scalar_op_name(value->op), type_name(last->type),
                          operands.data);
     case EXPR_CAST:
+        /* Few targets convert vectors of 64-bit integers. */
+        if (!is_vector(writer, value) && last->type == KILN_I64 && dtype_is_floating(value->type))
+            return formatted(writer, "splat_%s(lane_i64(%s, 0))", type_name(value->type),
+                             operands.data);
         return formatted(writer, "cast_%s_%s(%s)", type_name(last->type), type_name(value->type),
                          operands.data);
     case EXPR_NARROW:

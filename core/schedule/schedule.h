@@ -46,6 +46,7 @@ typedef struct {
     int passes;
     LIST(Stage) stages;
     LIST(Stash) stashes;
+    AccessList prefetches; /* Of the next row, for the second pass. */
     const Expr *scratch_bytes;
 } Loops;
 

@@ -6,6 +6,7 @@ enum {
     STASH_COST = 3,
     LONG_ROW_STASH_COST = 16, /* Where the row has left the caches. */
     LONG_ROW_POINTS = 32768,
+    CACHED_POINTS = 65536, /* Fewer are likely in the second-level cache already. */
     GATHER_COST = 16
 };
 
@@ -114,4 +115,25 @@ void plan_passes(Ir *ir, Loops *loops) {
     stasher.pass = loops->passes - 1;
     EACH (store, nest->stores)
         visit(&stasher, store->value);
+}
+
+/* Only the first pass over a row reads new memory, so the second fetches the next row. */
+void plan_prefetches(Ir *ir, Loops *loops) {
+    const Nest *nest = &loops->nest;
+    double length = nest_points(nest, nest->reduced);
+    if (loops->passes < 2 || !loops->parallel_count || loops->unroll < 2 ||
+        !is_reduced_axis(nest, loops->vector_axis) || length > LONG_ROW_POINTS ||
+        nest_points(nest, nest_all_axes(nest)) < CACHED_POINTS)
+        return;
+    int row_axis = loops->order[loops->parallel_count - 1];
+    AccessList accesses = nest_accesses(ir, nest);
+    EACH (access, accesses) {
+        const Expr *along = index_stride(ir, access->offset, loops->vector_axis);
+        const Expr *down = index_stride(ir, access->offset, row_axis);
+        if (access->is_store || access->offset->axes != nest_all_axes(nest) ||
+            access->offset->flags || !along || !index_is(along, 1) || !down)
+            continue;
+        PUSH(ir->arena, loops->prefetches,
+             {access->buffer, index_add(ir, access->offset, down), false});
+    }
 }
