@@ -31,12 +31,33 @@ static const Expr *line(Ir *ir, const Expr *x, double factor, double addend) {
     return APPLY(ir, OP_fma, x, like(ir, x, factor), like(ir, x, addend));
 }
 
+static const Expr *logistic(Ir *ir, KilnDType dtype, const Expr *x) {
+    bool is_half = dtype_info[dtype].bytes == 2;
+    return APPLY(ir, is_half ? SCALAR_COARSE_SIGMOID : OP_sigmoid, x);
+}
+
 static const Expr *normal_cdf(Ir *ir, const Expr *x) {
+    if (x->type == KILN_F32)
+        return APPLY(ir, SCALAR_NORMAL_CDF, x);
     return line(ir, APPLY(ir, OP_erf, scaled(ir, x, M_SQRT1_2)), 0.5, 0.5);
 }
 
-static const Expr *approximate_normal_cdf(Ir *ir, const Expr *x) {
-    return APPLY(ir, OP_sigmoid, times(ir, x, line(ir, squared(ir, x), GELU_CUBIC, GELU_LINEAR)));
+static const Expr *gelu_slope(Ir *ir, const Expr *x) {
+    if (x->type == KILN_F32)
+        return APPLY(ir, SCALAR_GELU_SLOPE, x);
+    const Expr *bell = APPLY(ir, SCALAR_EXP_NONPOSITIVE, scaled(ir, squared(ir, x), -0.5));
+    return APPLY(ir, OP_fma, x, scaled(ir, bell, NORMAL_PEAK), normal_cdf(ir, x));
+}
+
+static const Expr *approximate_normal_cdf(Ir *ir, KilnDType dtype, const Expr *x) {
+    return logistic(ir, dtype, times(ir, x, line(ir, squared(ir, x), GELU_CUBIC, GELU_LINEAR)));
+}
+
+static const Expr *approximate_gelu_slope(Ir *ir, KilnDType dtype, const Expr *x) {
+    const Expr *cdf = approximate_normal_cdf(ir, dtype, x);
+    const Expr *inner_slope = line(ir, squared(ir, x), 3 * GELU_CUBIC, GELU_LINEAR);
+    const Expr *density = times(ir, times(ir, cdf, one_minus(ir, cdf)), inner_slope);
+    return APPLY(ir, OP_fma, x, density, cdf);
 }
 
 void define_gelu(Site *site) {
@@ -44,7 +65,8 @@ void define_gelu(Site *site) {
     Pointwise pointwise = pointwise_begin(site);
     const Expr *x = pointwise_wide(&pointwise, 0);
     bool uses_tanh = site_int(site, "approximate");
-    const Expr *cdf = uses_tanh ? approximate_normal_cdf(ir, x) : normal_cdf(ir, x);
+    const Expr *cdf =
+        uses_tanh ? approximate_normal_cdf(ir, pointwise.dtype, x) : normal_cdf(ir, x);
     pointwise_give(&pointwise, times(ir, x, cdf));
 }
 
@@ -52,32 +74,23 @@ void define_gelu_backward(Site *site) {
     Ir *ir = site->ir;
     Pointwise pointwise = pointwise_begin(site);
     const Expr *x = pointwise_wide(&pointwise, 1);
-    const Expr *cdf = NULL;
-    const Expr *density = NULL;
-    if (site_int(site, "approximate")) {
-        cdf = approximate_normal_cdf(ir, x);
-        const Expr *inner_slope = line(ir, squared(ir, x), 3 * GELU_CUBIC, GELU_LINEAR);
-        density = times(ir, times(ir, cdf, one_minus(ir, cdf)), inner_slope);
-    } else {
-        cdf = normal_cdf(ir, x);
-        const Expr *bell = APPLY(ir, SCALAR_EXP_NONPOSITIVE, scaled(ir, squared(ir, x), -0.5));
-        density = scaled(ir, bell, NORMAL_PEAK);
-    }
-    const Expr *slope = APPLY(ir, OP_fma, x, density, cdf);
+    bool uses_tanh = site_int(site, "approximate");
+    const Expr *slope =
+        uses_tanh ? approximate_gelu_slope(ir, pointwise.dtype, x) : gelu_slope(ir, x);
     pointwise_give(&pointwise, times(ir, pointwise_wide(&pointwise, 0), slope));
 }
 
 void define_silu(Site *site) {
     Pointwise pointwise = pointwise_begin(site);
     const Expr *x = pointwise_wide(&pointwise, 0);
-    pointwise_give(&pointwise, times(site->ir, x, APPLY(site->ir, OP_sigmoid, x)));
+    pointwise_give(&pointwise, times(site->ir, x, logistic(site->ir, pointwise.dtype, x)));
 }
 
 void define_silu_backward(Site *site) {
     Ir *ir = site->ir;
     Pointwise pointwise = pointwise_begin(site);
     const Expr *x = pointwise_wide(&pointwise, 1);
-    const Expr *gate = APPLY(ir, OP_sigmoid, x);
+    const Expr *gate = logistic(ir, pointwise.dtype, x);
     const Expr *gated = times(ir, pointwise_wide(&pointwise, 0), gate);
     pointwise_give(&pointwise,
                    times(ir, gated, APPLY(ir, OP_fma, x, one_minus(ir, gate), like(ir, x, 1))));

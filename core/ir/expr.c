@@ -277,6 +277,9 @@ const char *scalar_op_name(ScalarOp op) {
         [SCALAR_RANDOM_KEY - OP_COUNT] = "random_key",
         [SCALAR_RANDOM_UNIFORM - OP_COUNT] = "random_uniform",
         [SCALAR_EXP_NONPOSITIVE - OP_COUNT] = "exp_nonpositive",
+        [SCALAR_COARSE_SIGMOID - OP_COUNT] = "coarse_sigmoid",
+        [SCALAR_NORMAL_CDF - OP_COUNT] = "normal_cdf",
+        [SCALAR_GELU_SLOPE - OP_COUNT] = "gelu_slope",
     };
     return op < OP_COUNT ? op_info[op].name : names[op - OP_COUNT];
 }
@@ -286,7 +289,7 @@ bool expr_is_maths(const Expr *expr) {
     if (expr->kind != EXPR_APPLY || !dtype_is_floating(expr->type) || op == OP_div ||
         op == OP_sqrt || op == OP_rsqrt || op == OP_copysign)
         return false;
-    return op == OP_pow || op == SCALAR_EXP_NONPOSITIVE ||
+    return op == OP_pow || (op >= SCALAR_EXP_NONPOSITIVE && op <= SCALAR_GELU_SLOPE) ||
            (op < OP_COUNT && op_info[op].rule == RULE_FLOATING);
 }
 

@@ -18,6 +18,10 @@ enum {
     SCALAR_RANDOM_UNIFORM,
     /* exp, for an operand that is never above zero (it may be NaN). */
     SCALAR_EXP_NONPOSITIVE,
+    /* Of f32 only, and no more exact than the activations need; see core/runtime/math_f32.h. */
+    SCALAR_COARSE_SIGMOID,
+    SCALAR_NORMAL_CDF,
+    SCALAR_GELU_SLOPE,
     SCALAR_OP_COUNT
 };
 

@@ -42,13 +42,25 @@ DEFINE_LOGARITHMS(f32, i32)
 #define log_f32(x) logarithm_f32(x, 0)
 #define log2_f32(x) logarithm_f32(x, 1)
 
-/* The lower bounds of the exponentials are where a scale factor becomes exactly zero: a product
- * that merely underflowed would take Intel's slow path at every masked element. */
+/* 2^(n + 25) is a normal number even where a result is a denormal. At RAISED_LOWEST it becomes
+ * exactly zero: a product that merely underflowed would take Intel's slow path at each masked
+ * element. */
+#define RAISED_ROUNDER ROUNDER(f32, BIAS_f32 + 25)
+#define RAISED_LOWEST (-(BIAS_f32 + 25) * LN_2)
+
 INLINE vf32 exp_f32(vf32 x) {
-    x = CLAMP(f32, x, -2 * BIAS_f32 * LN_2, 89);
-    vf32 n = fma_f32(x, splat_f32(LOG2_E), ROUNDER(f32, 2 * BIAS_f32)) - ROUNDER(f32, 2 * BIAS_f32);
+    x = AT_LEAST(f32, x, RAISED_LOWEST);
+    vf32 sum = fma_f32(x, splat_f32(LOG2_E), RAISED_ROUNDER);
+    vf32 n = sum - RAISED_ROUNDER;
     vf32 r = MINUS_LN_2_TIMES(f32, x, n);
-    return scale_f32(EXP_TIMES(1, r), n);
+    vf32 lowered = EXP_TIMES(0x1p-25F, r);
+    vf32 y = lowered * POWER_OF_TWO(f32, sum);
+    vbool is_large = gt_f32(x, splat_f32(64));
+    if (IS_RARE(is_large)) {
+        y = where_f32(is_large, lowered * POWER_OF_TWO(f32, sum - 64) * 0x1p64F, y);
+        y = where_f32(gt_f32(x, splat_f32(89)), splat_f32(INFINITE), y);
+    }
+    return y;
 }
 
 INLINE vf32 exp2_f32(vf32 x) {
@@ -59,17 +71,15 @@ INLINE vf32 exp2_f32(vf32 x) {
         HORNER_6(f32, r, 1, 0.6931468F, 0.24022236F, 0.055508975F, 0.00967179F, 0.0013223909F), n);
 }
 
-/* Where n is never large, 2^(n + 25) is a normal number even if the result is a denormal. */
-#define RAISED_ROUNDER ROUNDER(f32, BIAS_f32 + 25)
-#define RAISED_LOWEST (-(BIAS_f32 + 25) * LN_2)
+/* With ln 2 as one float, which adds |x| / 20 ULP: a tenth of what rounding x itself has cost. */
+#define ROUGHLY_MINUS_LN_2_TIMES(x, n)                                                             \
+    (HAS_FMA ? fma_f32(n, splat_f32(-LN_2), x) : MINUS_LN_2_TIMES(f32, x, n))
 
-/* For x <= 0 or NaN. ln 2 is one float here, which adds |x| / 20 ULP: a tenth of what the rounding
- * of x itself, a difference from a maximum, has already cost. */
+/* For x <= 0 or NaN. */
 INLINE vf32 exp_nonpositive_f32(vf32 x) {
     x = AT_LEAST(f32, x, RAISED_LOWEST);
     vf32 sum = fma_f32(x, splat_f32(LOG2_E), RAISED_ROUNDER);
-    vf32 n = sum - RAISED_ROUNDER;
-    vf32 r = HAS_FMA ? fma_f32(n, splat_f32(-LN_2), x) : MINUS_LN_2_TIMES(f32, x, n);
+    vf32 r = ROUGHLY_MINUS_LN_2_TIMES(x, sum - RAISED_ROUNDER);
     return EXP_TIMES(0x1p-25F, r) * POWER_OF_TWO(f32, sum);
 }
 
@@ -84,6 +94,16 @@ INLINE vf32 sigmoid_f32(vf32 x) {
     vf32 above = (fma_f32(z, tail, r) + 2) * POWER_OF_TWO(f32, sum);
     vf32 below = fma_f32(z, tail, -r) + 2;
     return above / fma_f32(below, splat_f32(0x1p25F), above);
+}
+
+/* For results that are rounded to f16 or bf16: the same, to 2e-6 of its size. */
+INLINE vf32 coarse_sigmoid_f32(vf32 x) {
+    x = CLAMP(f32, x, RAISED_LOWEST, 20);
+    vf32 sum = fma_f32(x, splat_f32(LOG2_E), RAISED_ROUNDER);
+    vf32 r = ROUGHLY_MINUS_LN_2_TIMES(x, sum - RAISED_ROUNDER);
+    vf32 c = HORNER_2(f32, r * r, 2.0000125F, 0.16625022F);
+    vf32 above = (c + r) * POWER_OF_TWO(f32, sum);
+    return above / fma_f32(c - r, splat_f32(0x1p25F), above);
 }
 
 /* m / (m + 2) for m = e^(2 |x|) - 1, where e^(2 r) = 1 + r / q for q = (r coth(r) - r) / 2. */
@@ -127,6 +147,36 @@ INLINE vf32 erf_f32(vf32 x) {
     vf32 y = fma_f32(u, estimate, u * estimate * error);
     return copysign_f32(where_f32(gt_f32(z, splat_f32(15.25)), splat_f32(1), y), x);
 #endif
+}
+
+/* gelu needs the normal distribution only to an absolute error, as 1 + erf gives it. The tail is
+ * the square of a ratio of polynomials, cut off where it no longer counts. */
+#define ONE_UNLESS_NEGATIVE(x) ((vf32)(~((vi32)(x) >> 31) & (vi32)splat_f32(1)))
+
+INLINE vf32 squared_ratio_below(vf32 above, vf32 below, vf32 size, float cutoff) {
+    vf32 ratio = above / below;
+    return (vf32)keep_32(lt_f32(size, splat_f32(cutoff)), (vu32)(ratio * ratio));
+}
+
+/* To 2.5e-7. A NaN gives 0 or 1, and is left to the product with x. */
+INLINE vf32 normal_cdf_f32(vf32 x) {
+    vf32 size = abs_f32(x);
+    vf32 above = fma_f32(size - 15.418986F, size, splat_f32(81.000725F));
+    above = fma_f32(above, size, splat_f32(-145.1031F));
+    vf32 below = HORNER_6(f32, size, -205.20677F, 32.68707F, -25.102217F, 1.1636271F, -0.5444099F,
+                          -0.1309318F);
+    return abs_f32(ONE_UNLESS_NEGATIVE(x) - squared_ratio_below(above, below, size, 5.25F));
+}
+
+/* The derivative of x * normal_cdf(x), to 4e-7. Its tail changes sign at 0.75. */
+INLINE vf32 gelu_slope_f32(vf32 x) {
+    vf32 size = abs_f32(x);
+    vf32 above = fma_f32(size - 21.98105F, size, splat_f32(185.77116F));
+    above = fma_f32(fma_f32(above, size, splat_f32(-716.7054F)), size, splat_f32(1066.1288F));
+    vf32 below = HORNER_7(f32, size, 1307.2946F, -705.2307F, 376.8332F, -117.03257F, 29.712643F,
+                          -4.417046F, 0.38227156F);
+    return fma_f32(FLIP_SIGN(f32, size - 0.75179152F, sign_bit_f32(x)),
+                   squared_ratio_below(above, below, size, 5.875F), ONE_UNLESS_NEGATIVE(x));
 }
 
 INLINE vf32 minus_quarter_turns_f32(vf32 x, vf32 n) {

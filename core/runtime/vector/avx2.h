@@ -42,6 +42,15 @@ BINARY_INSTRUCTION(vu32, shuffle_bytes, "pshufb", a, b)
 UNARY_INSTRUCTION(vu32, join_low_quarters, vu32, "vpermq $8, %1, %0")
 UNARY_INSTRUCTION(bytes16, pack_f16, vf32, "vcvtps2ph $0, %1, %0")
 
+/* The broadcast is only a load, which leaves one shuffle in place of a widening and a shift. */
+INLINE vu32 load_full_high_16(const void *p) {
+    vu32 twice;
+    __asm__("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(ELEMENTS_AT(p, 2)));
+    return shuffle_bytes(twice, (vu32)LANE_NUMBERS * 0x02020000 + 0x01008080);
+}
+#define load_high_16(p, n)                                                                         \
+    (IS_FULL(n) ? load_full_high_16(p) : (vu32)widen_u16(load_part_16(p, n)) << 16)
+
 /* Each 128-bit half gathers its bytes at its start, in the order of `first` and `second`. */
 #define GATHER_BYTES(v, first, second)                                                             \
     shuffle_bytes((vu32)(v), (vu32){first, second, 0, 0, first, second, 0, 0})

@@ -81,6 +81,7 @@ DEFINE_STORE(packed_16, store_packed_16, 2, "vmovdqu16")
 UNARY_INSTRUCTION(packed_16, pack_f16, vf32, "vcvtps2ph $0, %1, %0")
 UNARY_INSTRUCTION(packed_16, pack_16, vu32, "vpmovdw %1, %0")
 
+#define load_high_16(p, n) ((vu32)load_u16(p, n) << 16)
 #define store_8(p, v, n) store_low_bytes(p, (vu32)(v), n)
 #define store_16(p, v, n) store_low_halves(p, (vu32)(v), n)
 #define store_high_16(p, v, n) store_low_halves(p, (vu32)(v) >> 16, n)

@@ -5,22 +5,20 @@
 
 #include "core/runtime/vector/lanes_32.h"
 
-/* Whether every lane of the variable v is known to be `first`, and that to be positive. */
-#define IS_KNOWN_DIVISOR(v, first)                                                                 \
-    (__builtin_constant_p(first) && (first) > 0 && __builtin_constant_p(SPREAD(v, first)) &&       \
-     SPREAD(v, first) == 0)
-#define SPREAD(v, first) any_bits((vu32)((v) ^ (first)))
+/* Whether the compiler knows that the variable v holds one positive number in every lane. */
+#define IS_KNOWN_DIVISOR(v)                                                                        \
+    (__builtin_constant_p((v)[0]) && (v)[0] > 0 && is_known_zero((vu32)((v) ^ (v)[0])))
 
-INLINE uint32_t any_bits(vu32 v) {
+INLINE int is_known_zero(vu32 v) {
     FOLD_PAIRS(vu32, bitwise_or_u32, v);
-    return v[0] | v[1];
+    uint32_t bits = v[0] | v[1];
+    return __builtin_constant_p(bits) && !bits;
 }
 
-/* For a below 2^31, the reciprocal rounded up to 32 bits gives the exact quotient. */
+/* For a below 2^31 and a divisor that is no power of two, the reciprocal rounded up to 32 bits
+ * gives the exact quotient. */
 INLINE vi32 divide_31_bits(vi32 a, int32_t divisor) {
     int log = 31 - __builtin_clz(divisor);
-    if (divisor == 1 << log)
-        return a >> log;
     uint32_t reciprocal = (uint32_t)((1ULL << (32 + log)) / (uint32_t)divisor + 1);
     return (vi32)(multiply_high_u32((vu32)a, splat_u32(reciprocal)) >> log);
 }
@@ -37,11 +35,11 @@ INLINE vi32 divide_any_i32(vi32 a, vi32 b) {
 }
 
 INLINE vi32 trunc_divide_i32(vi32 a, vi32 b) {
-    return IS_KNOWN_DIVISOR(b, b[0]) ? a / b : divide_any_i32(a, b);
+    return IS_KNOWN_DIVISOR(b) ? a / b : divide_any_i32(a, b);
 }
 
 INLINE vi32 floor_divide_i32(vi32 a, vi32 b) {
-    if (IS_KNOWN_DIVISOR(b, b[0])) {
+    if (IS_KNOWN_DIVISOR(b)) {
         if (!(b[0] & (b[0] - 1)))
             return a >> __builtin_ctz(b[0]);
         vi32 sign = a >> 31;
@@ -56,17 +54,17 @@ INLINE vi32 fmod_i32(vi32 a, vi32 b) {
 }
 
 INLINE vi32 remainder_i32(vi32 a, vi32 b) {
-    if (IS_KNOWN_DIVISOR(b, b[0]) && !(b[0] & (b[0] - 1)))
+    if (IS_KNOWN_DIVISOR(b) && !(b[0] & (b[0] - 1)))
         return a & (b - 1);
     return a - floor_divide_i32(a, b) * b;
 }
 
 INLINE vu32 trunc_divide_u32(vu32 a, vu32 b) {
-    return IS_KNOWN_DIVISOR(b, b[0]) ? a / b : QUOTIENT_OF_DOUBLES(vu32, a, b);
+    return IS_KNOWN_DIVISOR(b) ? a / b : QUOTIENT_OF_DOUBLES(vu32, a, b);
 }
 
 INLINE vu32 fmod_u32(vu32 a, vu32 b) {
-    return IS_KNOWN_DIVISOR(b, b[0]) ? a % b : a - QUOTIENT_OF_DOUBLES(vu32, a, b) * b;
+    return IS_KNOWN_DIVISOR(b) ? a % b : a - QUOTIENT_OF_DOUBLES(vu32, a, b) * b;
 }
 
 #define floor_divide_u32(a, b) trunc_divide_u32(a, b)

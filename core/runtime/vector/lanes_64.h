@@ -274,7 +274,7 @@ OUT_OF_LINE ri64 divide_any_ri64(ri64 a, ri64 b) {
 }
 
 INLINE ri64 floor_divide_ri64(ri64 a, ri64 b) {
-    if (IS_KNOWN_DIVISOR(b, b[0])) {
+    if (IS_KNOWN_DIVISOR(b)) {
         ru64 sign = (ru64)(a < 0);
         return (ri64)(((ru64)a ^ sign) / (ru64)b ^ sign);
     }
@@ -283,15 +283,15 @@ INLINE ri64 floor_divide_ri64(ri64 a, ri64 b) {
 }
 
 INLINE ri64 remainder_ri64(ri64 a, ri64 b) {
-    if (IS_KNOWN_DIVISOR(b, b[0]) && !(b[0] & (b[0] - 1)))
+    if (IS_KNOWN_DIVISOR(b) && !(b[0] & (b[0] - 1)))
         return a & (b - 1);
     return a - floor_divide_ri64(a, b) * b;
 }
 
-BINARY_64(u64, trunc_divide, IS_KNOWN_DIVISOR(b, b[0]) ? a / b : divide_any_ru64(a, b))
-BINARY_64(u64, fmod, IS_KNOWN_DIVISOR(b, b[0]) ? a % b : a - divide_any_ru64(a, b) * b)
-BINARY_64(i64, trunc_divide, IS_KNOWN_DIVISOR(b, b[0]) ? a / b : divide_any_ri64(a, b))
-BINARY_64(i64, fmod, IS_KNOWN_DIVISOR(b, b[0]) ? a % b : a - divide_any_ri64(a, b) * b)
+BINARY_64(u64, trunc_divide, IS_KNOWN_DIVISOR(b) ? a / b : divide_any_ru64(a, b))
+BINARY_64(u64, fmod, IS_KNOWN_DIVISOR(b) ? a % b : a - divide_any_ru64(a, b) * b)
+BINARY_64(i64, trunc_divide, IS_KNOWN_DIVISOR(b) ? a / b : divide_any_ri64(a, b))
+BINARY_64(i64, fmod, IS_KNOWN_DIVISOR(b) ? a % b : a - divide_any_ri64(a, b) * b)
 BINARY_64(i64, floor_divide, floor_divide_ri64(a, b))
 BINARY_64(i64, remainder, remainder_ri64(a, b))
 #define floor_divide_u64(a, b) trunc_divide_u64(a, b)

@@ -7,7 +7,7 @@
 #define load_u32(p, n) (IS_FULL(n) ? (vu32)(*(const unaligned_register *)(p)) : load_part_32(p, n))
 #define load_i32(p, n) ((vi32)load_u32(p, n))
 #define load_f32(p, n) ((vf32)load_u32(p, n))
-#define load_bf16(p, n) from_bits_bf16((vu32)load_u16(p, n))
+#define load_bf16(p, n) ((vf32)load_high_16(p, n))
 #define load_bool(p, n) gt_i32(load_u8(p, n), splat_i32(0))
 
 #define store_u32(p, v, n)                                                                         \

@@ -4,7 +4,7 @@
  *           COMPARE(TYPE, EQ | NE | LT | LE, a, b), select_32, select_64, keep_32 (or zero),
  *           any_lane, first_lanes, join_masks, low_mask, high_mask
  * Memory    load_part_32 and store_part_32 (0 to LANES lanes), load_u8, load_i8, load_u16,
- *           load_i16, store_8 and store_16 (which truncate), store_high_16,
+ *           load_i16, load_high_16, store_8 and store_16 (which truncate), store_high_16,
  *           load_f16, store_f16, bits_f16, from_bits_f16, narrow_f16; past four lanes, join_pieces
  * Floats    fma, sqrt, floor, ceil, trunc, round, larger and smaller, as _f32 and as _rf64;
  *           HAS_FMA, which is 0 if fma rounds twice

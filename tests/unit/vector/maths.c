@@ -18,7 +18,8 @@
 #define VECTORISED(X)                                                                              \
     X(exp)                                                                                         \
     X(exp2)                                                                                        \
-    X(expm1) X(log) X(log2) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid)      \
+    X(expm1)                                                                                       \
+    X(log) X(log2) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid)               \
         X(exp_nonpositive)
 #define FROM_LIBM(X)                                                                               \
     X(log10)                                                                                       \
@@ -190,7 +191,28 @@ static void check_exact_values(void) {
     }
 }
 
+static void check_activations(vf32 x) {
+    vf32 cdf = normal_cdf_f32(x);
+    vf32 slope = gelu_slope_f32(x);
+    vf32 gate = coarse_sigmoid_f32(x);
+    for (int i = 0; i < LANES; i++) {
+        double at = x[i];
+        double true_cdf = erfc(-at * M_SQRT1_2) / 2;
+        double true_slope = true_cdf + at * exp(-at * at / 2) / sqrt(2 * M_PI);
+        if (isfinite(at) ? !(fabs(slope[i] - true_slope) <= 4e-7) : !isnan(slope[i]))
+            fail("gelu_slope(%a) = %a", at, slope[i]);
+        if (!isnan(at) && !(fabs(at) < 6 ? fabs(cdf[i] - true_cdf) <= 2.5e-7 : cdf[i] == (at > 0)))
+            fail("normal_cdf(%a) = %a", at, cdf[i]);
+        if (error_f32(gate[i], sigmoid(at)) > 16)
+            fail("coarse_sigmoid(%a) = %a", at, gate[i]);
+    }
+}
+
 void check_maths(void) {
+    for (int i = 0; i < 2 * COUNT(edges); i++)
+        check_activations(splat_f32(edge(i)));
+    for (int i = 0; i < 1 << 15; i += LANES)
+        check_activations((cast_i32_f32(ramp_i32(i, 1)) - 0x1p14F) * (i / 16 % 8 ? 4e-4F : 7e-3F));
     for (int i = 0; i < COUNT(unary_functions); i++)
         check_function(&unary_functions[i], false);
     for (int i = 0; i < COUNT(binary_functions); i++)
