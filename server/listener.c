@@ -114,7 +114,7 @@ static void log_port(int socket, const char *what, const char *host) {
     char port[NI_MAXSERV] = "";
     if (!getsockname(socket, (struct sockaddr *)&bound, &length))
         getnameinfo((struct sockaddr *)&bound, length, NULL, 0, port, sizeof port, NI_NUMERICSERV);
-    log_line("%s%s:%s", what, host, port);
+    log_line(strchr(host, ':') ? "%s[%s]:%s" : "%s%s:%s", what, host, port);
 }
 
 static KilnStatus listen_on_host(Server *server, const Address *address, Accept *accept,

@@ -8,6 +8,7 @@
 #include "server/metrics.h"
 #include "server/session.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/resource.h>
@@ -17,6 +18,7 @@ enum {
     TICK_MS = 250,
     SAVE_USES_MS = 10000,
     MEMORY_CACHE_BYTES = 24 << 20,
+    RETURNED_BYTES = 1 << 20,
     LOCK_WAIT_MS = 1000,
     SPARE_DESCRIPTORS = 128
 };
@@ -140,6 +142,9 @@ KilnStatus server_start(Server *server, KilnError *error) {
     Spawner spawner;
     if (listeners_check(options, error) || spawner_start(&spawner, options->jobs, error))
         return error->status;
+    /* Left to adapt, glibc would keep the memory of the largest request ever made. */
+    mallopt(M_MMAP_THRESHOLD, RETURNED_BYTES);
+    mallopt(M_TRIM_THRESHOLD, RETURNED_BYTES);
     if (uv_loop_init(&server->loop))
         return error_set(error, KILN_ERROR_SYSTEM, "cannot start the event loop");
     scheduler_start(&server->scheduler, &server->loop, options, spawner);
