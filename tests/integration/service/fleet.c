@@ -43,7 +43,8 @@ static void start_proxy(Fleet *fleet) {
         variables[2 * i + 1] = text_of("KILN_DAEMON_%d=127.0.0.1:%d", i + 1, daemon->port);
         variables[2 * i + 2] = text_of("KILN_HEALTH_%d=%d", i + 1, daemon->metrics_port);
     }
-    process_start(WORDS("haproxy", "-db", "-n", "1100", "-f", DEPLOY_DIR "/haproxy.cfg"), variables,
+    const char *configuration = DEPLOY_DIR "/haproxy.cfg";
+    process_start(WORDS("haproxy", "-db", "-n", "1100", "-f", configuration), variables,
                   "haproxy.log");
     close(listening);
 }
