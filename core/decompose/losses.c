@@ -119,14 +119,26 @@ static Tensor *logits_of(const Loss *loss) {
     return converted_exactly(loss->site->ir, loss->input, loss->input->dtype);
 }
 
-void define_cross_entropy(Site *site) {
-    Ir *ir = site->ir;
-    Loss loss = loss_of(site);
-    Tensor *logits = logits_of(&loss);
+static Exponentials give_cross_entropy(const Loss *loss) {
+    Ir *ir = loss->site->ir;
+    Tensor *logits = logits_of(loss);
     Exponentials parts =
-        rows_exponentials(&loss.rows, rows_read(&loss.rows, logits, logits->dtype));
-    const Expr *below_peak = minus(ir, at_target(&loss, logits), parts.peak);
-    give_loss(&loss, minus(ir, below_peak, APPLY(ir, OP_log, parts.total)));
+        rows_exponentials(&loss->rows, rows_read(&loss->rows, logits, logits->dtype));
+    const Expr *below_peak = minus(ir, at_target(loss, logits), parts.peak);
+    give_loss(loss, minus(ir, below_peak, APPLY(ir, OP_log, parts.total)));
+    return parts;
+}
+
+void define_cross_entropy(Site *site) {
+    Loss loss = loss_of(site);
+    give_cross_entropy(&loss);
+}
+
+void define_cross_entropy_forward(Site *site) {
+    Loss loss = loss_of(site);
+    Exponentials parts = give_cross_entropy(&loss);
+    site_give(site, rows_result(&loss.rows, register_type(loss.input->dtype), parts.peak));
+    site_give(site, rows_result(&loss.rows, register_type(loss.input->dtype), parts.total));
 }
 
 /* Per row: the gradient of the loss by that row's unweighted cost. */
@@ -165,12 +177,31 @@ void define_nll_loss_backward(Site *site) {
                   choose(ir, is_target(&loss), gradient, zero));
 }
 
+static const Expr *saved_per_row(const Loss *loss, const char *name) {
+    KilnDType dtype = register_type(loss->input->dtype);
+    Tensor *saved = site_tensor_as(loss->site, name, dtype);
+    if (!saved)
+        REFUSE(loss->site->ir, "peak and total must be given together");
+    need_shape(loss->site->ir, saved->shape, loss->rows.per_row,
+               "peak and total must have the shapes that cross_entropy_forward gives");
+    return rows_read(&loss->rows, saved, dtype);
+}
+
+/* With the forward pass's results, the gradient takes one pass over each row instead of three. */
+static Exponentials exponentials_of(const Loss *loss, const Expr *logit) {
+    Ir *ir = loss->site->ir;
+    if (!site_has(loss->site, "peak") && !site_has(loss->site, "total"))
+        return rows_exponentials(&loss->rows, logit);
+    const Expr *peak = saved_per_row(loss, "peak");
+    const Expr *exponential = APPLY(ir, SCALAR_EXP_NONPOSITIVE, minus(ir, logit, peak));
+    return (Exponentials){peak, exponential, saved_per_row(loss, "total")};
+}
+
 void define_cross_entropy_backward(Site *site) {
     Ir *ir = site->ir;
     Loss loss = loss_of(site);
     Tensor *logits = logits_of(&loss);
-    Exponentials parts =
-        rows_exponentials(&loss.rows, rows_read(&loss.rows, logits, logits->dtype));
+    Exponentials parts = exponentials_of(&loss, rows_read(&loss.rows, logits, logits->dtype));
     const Expr *gradient = row_gradient(&loss);
     const Expr *share = rows_keep_per_row(&loss.rows, over(ir, gradient, parts.total));
     const Expr *hit = choose(ir, is_target(&loss), gradient, like(ir, gradient, 0));

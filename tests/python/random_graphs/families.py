@@ -402,6 +402,9 @@ def losses(b):
     name = operator(b, "nll_loss cross_entropy cross_entropy")
     if name == "nll_loss" and b.chance(0.3):
         loss = b.call("nll_loss_forward", x, target, results=2, **options)[0]
+    elif name == "cross_entropy" and b.chance(0.4):
+        loss, peak, total = b.call("cross_entropy_forward", x, target, results=3, **options)
+        options |= {"peak": peak, "total": total}
     else:
         loss = b.call(name, x, target, **options)
     if b.chance(0.6):

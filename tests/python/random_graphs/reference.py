@@ -208,6 +208,16 @@ def loss_gradient(loss):
     )[0]
 
 
+def cross_entropy_forward(x, target, **options):
+    wide, axis = x.to(torch.promote_types(x.dtype, torch.float32)), min(1, x.ndim - 1)
+    peak = wide.amax(axis, keepdim=True)
+    return F.cross_entropy(x, target, **options), peak, (wide - peak).exp().sum(axis, keepdim=True)
+
+
+def cross_entropy_backward(gradient, x, target, peak=None, total=None, **options):
+    return loss_gradient(F.cross_entropy)(gradient, x, target, **options)
+
+
 def nll_loss_forward(x, target, weight=None, reduction="mean", ignore_index=-100):
     number = ["none", "mean", "sum"].index(reduction)
     return aten.nll_loss_forward(x, target, weight, number, ignore_index)
@@ -308,7 +318,8 @@ declare(
     nll_loss_forward=nll_loss_forward,
     nll_loss_backward=loss_gradient(F.nll_loss),
     cross_entropy=F.cross_entropy,
-    cross_entropy_backward=loss_gradient(F.cross_entropy),
+    cross_entropy_forward=cross_entropy_forward,
+    cross_entropy_backward=cross_entropy_backward,
 )
 declare(
     T.COMPOSITE | T.COARSE | T.CANCELS | T.FINITE,
