@@ -65,6 +65,8 @@ class Builder:
         lines = self.translation.lines
         if self._widened and value.dtype != computed_as(value.dtype):
             result = self.cast(result, value.dtype)
+        if value.has_symbolic_unit_axis:
+            result = self.reshape(result, value.shape)
         if lines and lines[-1].startswith(f"{result} = ") and value is self.value:
             lines[-1] = value.name + lines[-1].removeprefix(result)
         else:  # The text form has no plain assignment, and this view costs nothing.

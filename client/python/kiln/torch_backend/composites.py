@@ -7,12 +7,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kiln.torch_backend import custom_ops
-from kiln.torch_backend.builder import computed_as
-from kiln.torch_backend.internals import certainly
 
 aten = torch.ops.aten
-
-_NONE, _MEAN = 0, 1  # of ATen's reductions
 
 
 class _Attention(torch.autograd.Function):
@@ -85,56 +81,31 @@ def _is_plain_mask(mask: Tensor, query: Tensor, key: Tensor) -> bool:
     )
 
 
-def _row_statistics(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """The two terms of the logsumexp, apart: their sum would lose the digits of large logits."""
-    peak = logits.amax(1, keepdim=True)
-    return peak, (logits - peak).exp().sum(1, keepdim=True).log()
-
-
 class _CrossEntropy(torch.autograd.Function):
     """Saves the logits and two numbers a row, and its gradient is one pointwise pass."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, target: Tensor, *options: Any) -> Tensor:
-        class_weights, ctx.reduction, ignore_index = options
-        target = target.unsqueeze(1)
-        counted = target != ignore_index
-        classes = torch.where(counted, target, 0)
-        weights = counted.to(logits.dtype)
-        if class_weights is not None:
-            weights = weights * class_weights[classes]
-        peak, log_sum = _row_statistics(logits)
-        losses = torch.where(counted, (log_sum - (logits.gather(1, classes) - peak)) * weights, 0)
-        total_weight = weights.sum() if ctx.reduction == _MEAN else None
-        ctx.save_for_backward(logits, peak, log_sum, classes, counted, weights, total_weight)
-        if ctx.reduction == _NONE:
-            return losses.squeeze(1)
-        return losses.sum() if total_weight is None else losses.sum() / total_weight
+    def forward(ctx: Any, logits: Tensor, target: Tensor, weight: Any, *options: Any) -> Any:
+        loss, peak, total = custom_ops.cross_entropy(logits, target, weight, *options)
+        ctx.save_for_backward(logits, target, weight, peak, total)
+        ctx.options = options
+        return loss
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        logits, peak, log_sum, classes, counted, weights, total_weight = ctx.saved_tensors
-        if torch.is_grad_enabled():  # A second derivative has to see through them.
-            peak, log_sum = _row_statistics(logits)
-        if ctx.reduction == _NONE:
-            grad = grad.unsqueeze(1)
-        elif total_weight is not None:
-            grad = grad / total_weight
-        scale = torch.where(counted, grad * weights, 0)
-        # Indices as wide as the floats keep the loop at full vector width.
-        count = logits.shape[1]
-        index_type = torch.int32 if certainly(count < 2**31) else torch.int64
-        columns = torch.arange(count, dtype=index_type, device=logits.device)
-        is_target = columns.view(-1, *[1] * (logits.ndim - 2)) == classes.to(index_type)
-        probabilities = (logits - peak - log_sum).exp()
-        return (probabilities - is_target.to(logits.dtype)) * scale, None, None, None, None
+        *inputs, peak, total = ctx.saved_tensors
+        if torch.is_grad_enabled():  # A second derivative needs operators that have one.
+            gradient = custom_ops.cross_entropy_gradient(grad, *inputs, *ctx.options)
+        else:
+            gradient = custom_ops.cross_entropy_backward(grad, *inputs, *ctx.options, peak, total)
+        return gradient, None, None, None, None
 
 
 def _cross_entropy(
     logits: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    reduction: int = _MEAN,
+    reduction: int = 1,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
 ) -> Any:
@@ -144,14 +115,15 @@ def _cross_entropy(
         and logits.shape[1] > 0
         and target.dtype == torch.int64
         and target.shape == (logits.shape[0], *logits.shape[2:])
+        and isinstance(ignore_index, int)
         and not label_smoothing
         and (weight is None or (weight.shape == logits.shape[1:2] and not weight.requires_grad))
         and (weight is None or weight.dtype == logits.dtype)
     ):
         return NotImplemented
-    wide = logits.to(computed_as(logits.dtype))
-    loss = _CrossEntropy.apply(wide, target, weight, reduction, ignore_index)
-    return loss.to(logits.dtype).contiguous()
+    return _CrossEntropy.apply(
+        logits, target, weight, custom_ops.REDUCTIONS[reduction], ignore_index
+    )
 
 
 REPLACEMENTS: dict[Any, Any] = {

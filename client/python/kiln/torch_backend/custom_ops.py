@@ -13,9 +13,12 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
+REDUCTIONS = ("none", "mean", "sum")  # of a loss, by ATen's numbers
+
 _ATTENTION_OPTIONS = (
     "Tensor? mask, float dropout_p, bool is_causal, float? scale, Tensor? seed, int stream"
 )
+_LOSS_OPTIONS = "Tensor? weight, str reduction, int ignore_index"
 _library = torch.library.Library("kiln", "DEF")
 _library.define("seed() -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
 _library.define("uniform(SymInt[] size, Tensor seed, int stream) -> Tensor")
@@ -26,11 +29,20 @@ _library.define(
     "attention_backward(Tensor grad, Tensor query, Tensor key, Tensor value, Tensor output,"
     f" Tensor logsumexp, {_ATTENTION_OPTIONS}) -> (Tensor, Tensor, Tensor)"
 )
+_library.define(
+    f"cross_entropy(Tensor logits, Tensor target, {_LOSS_OPTIONS}) -> (Tensor, Tensor, Tensor)"
+)
+_library.define(
+    f"cross_entropy_backward(Tensor grad, Tensor logits, Tensor target, {_LOSS_OPTIONS},"
+    " Tensor peak, Tensor total) -> Tensor"
+)
 
 seed = torch.ops.kiln.seed.default
 uniform = torch.ops.kiln.uniform.default
 attention = torch.ops.kiln.attention.default
 attention_backward = torch.ops.kiln.attention_backward.default
+cross_entropy = torch.ops.kiln.cross_entropy.default
+cross_entropy_backward = torch.ops.kiln.cross_entropy_backward.default
 
 
 def _register(name: str, kernel: Any, fake: Any) -> None:
@@ -175,6 +187,43 @@ def _attention_backward(grad: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     return _filled(_empty_gradients(grad, query, key, value), results)
 
 
+# Cross-entropy, with the classes along axis 1
+
+
+def _empty_cross_entropy(logits: Tensor, target: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    _, reduction, _ = options
+    per_row = (logits.shape[0], 1, *logits.shape[2:])
+    peak, total = (logits.new_empty(per_row, dtype=_wide(logits.dtype)) for _ in range(2))
+    return logits.new_empty(target.shape if reduction == "none" else ()), peak, total
+
+
+def _cross_entropy(logits: Tensor, target: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    weight, reduction, ignore_index = options
+    loss = torch.nn.functional.nll_loss(
+        logits.log_softmax(1), target, weight, ignore_index=ignore_index, reduction=reduction
+    )
+    peak = logits.amax(1, keepdim=True).to(_wide(logits.dtype))
+    total = (logits - peak).exp_().sum(1, keepdim=True)
+    return _filled(_empty_cross_entropy(logits, target, *options), (loss, peak, total))
+
+
+def cross_entropy_gradient(grad: Tensor, logits: Tensor, target: Tensor, *options: Any) -> Tensor:
+    weight, reduction, ignore_index, *_ = options
+    counted = target != ignore_index
+    classes, wide = target.where(counted, 0), _wide(logits.dtype)
+    weights = counted.to(wide) if weight is None else counted * weight[classes].to(wide)
+    scale = grad * weights / weights.sum() if reduction == "mean" else grad * weights
+    scale = scale.where(counted, 0).unsqueeze(1)
+    gradient = (logits.softmax(1, dtype=wide) * scale).scatter_add(1, classes.unsqueeze(1), -scale)
+    return gradient.to(logits.dtype).contiguous()
+
+
+def _empty_logits(grad: Tensor, logits: Tensor, *_: Any) -> Tensor:
+    return logits.new_empty(logits.shape)
+
+
+_register("cross_entropy", _cross_entropy, _empty_cross_entropy)
+_register("cross_entropy_backward", cross_entropy_gradient, _empty_logits)
 _register("seed", _draw_seed, _empty_seed)
 _register("uniform", _uniform, _empty_uniform)
 _register("attention", _attention, _empty_attention)

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from kiln.torch_backend import internals
 from kiln.torch_backend.internals import Function, PlainInterface
@@ -24,7 +23,7 @@ def direct_call(programs: Mapping[str, Program], inputs: Sequence[Any]) -> Funct
     if any(program.plan.calls_aten for program in programs.values()):
         return None
     if "inference" in programs:
-        call = None if first.shared_outputs else lambda *args: first([*args])
+        call = None if first.shared_outputs else first.positional()
     else:
         call = _differentiable(interface, first, programs["backward"], inputs)
     return _marking_dynamic_dims(call, interface) if call and interface.dynamic_dims else call
@@ -55,30 +54,37 @@ def _differentiable(
     varying = [i for i, needs_grad in enumerate(interface.differentiable) if needs_grad]
     views = [position for position in forward.shared_outputs if position < saved_end]
 
-    def run_backward(ctx: Any, *grads: Tensor) -> Any:
+    run_forward, run_backward = forward.positional(), backward.positional()
+
+    def forward_pass(ctx: Any, *args: Any) -> Any:
+        results = run_forward(*args)
+        for position in views:  # Autograd forbids updating a view that a Function returned.
+            results[position] = results[position].detach()
+        ctx.save_for_backward(*results[count:saved_end])
+        ctx.numbers = results[saved_end:]
+        if constant:
+            outputs = (results[position] for position in constant)
+            ctx.mark_non_differentiable(*(each for each in outputs if isinstance(each, Tensor)))
+        return tuple(results[:count])
+
+    def backward_pass(ctx: Any, *grads: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            return _NoSecondDerivative.apply(backward_pass, ctx, _ANCHOR, *grads)
         tangents = [grads[position].contiguous() for position in varying]
-        return tuple(backward([*ctx.numbers, *ctx.saved_tensors, *tangents]))
+        return tuple(run_backward(*ctx.numbers, *ctx.saved_tensors, *tangents))
 
-    refusing_second_derivative = once_differentiable(run_backward)
+    return internals.autograd_function(forward_pass, backward_pass)
 
-    class Kiln(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, *args: Any) -> Any:
-            results = forward([*args])
-            for position in views:  # Autograd forbids updating a view that a Function returned.
-                results[position] = results[position].detach()
-            ctx.save_for_backward(*results[count:saved_end])
-            ctx.numbers = results[saved_end:]
-            if constant:
-                outputs = (results[position] for position in constant)
-                ctx.mark_non_differentiable(*(each for each in outputs if isinstance(each, Tensor)))
-            return tuple(results[:count])
 
-        @staticmethod
-        def backward(ctx: Any, *grads: Tensor) -> Any:
-            if torch.is_grad_enabled():
-                return refusing_second_derivative(ctx, *grads)
-            return run_backward(ctx, *grads)
+# Gradients depend on saved tensors too, so they need a node even if no argument requires one.
+_ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
 
-    apply: Function = Kiln.apply
-    return apply
+
+class _NoSecondDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, backward_pass: Function, outer: Any, _: Tensor, *grads: Tensor) -> Any:
+        return backward_pass(outer, *grads)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        raise RuntimeError("a graph that Kiln compiled does not support double backward")

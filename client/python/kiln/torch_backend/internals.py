@@ -4,13 +4,14 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch._decomp
 import torch._dynamo
 import torch._functorch.config
 from torch import Tensor, fx
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch import partitioners
 from torch._functorch._aot_autograd import runtime_wrappers, schemas
@@ -25,12 +26,18 @@ Operator = torch._ops.OpOverload
 OperatorPacket = torch._ops.OpOverloadPacket
 HigherOrderOperator = torch._ops.HigherOrderOperator
 Function = Callable[..., Any]
+_F = TypeVar("_F", bound=Function)
+
+_SKIP_ALL = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)  # a frame and those below it
 
 certainly = symbolic_shapes.statically_known_true
 mark_dynamic_dims = runtime_wrappers.mark_dynamo_propagated_dynamic_indices
 outside_tracing = _disable_current_modes
 without_autocast = torch._C._DisableAutocast
 profiler_range = torch._C._profiler._RecordFunctionFast
+
+
+IS_PROFILING = "torch.autograd.profiler._is_profiler_enabled"  # for generated code
 
 
 def is_profiling() -> bool:
@@ -154,8 +161,7 @@ def settle_checkpoints(joint: fx.GraphModule) -> None:
 def has_memory_budget(joint: fx.GraphModule) -> bool:
     annotation = partitioners._get_memory_budget_annotation  # type: ignore[attr-defined]
     return torch._functorch.config.activation_memory_budget != 1 or any(
-        "memory_budget" in node.meta or annotation(node) is not None
-        for node in joint.graph.nodes
+        "memory_budget" in node.meta or annotation(node) is not None for node in joint.graph.nodes
     )
 
 
@@ -305,6 +311,16 @@ def run_aot_autograd(
         )
 
 
-def hidden_from_dynamo(function: Function) -> Function:
-    hidden: Function = torch._dynamo.disable(function, reason="compiled by Kiln")
-    return hidden
+def autograd_function(forward: Function, backward: Function) -> Function:
+    """Like `torch.autograd.Function`'s `apply`, without its Python frames, which serve vmap."""
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type("Kiln", (torch.autograd.Function,), methods)
+    function._backward_cls.apply = hidden_from_dynamo(backward)
+    apply: Function = super(torch.autograd.Function, function).apply
+    return apply
+
+
+def hidden_from_dynamo(function: _F) -> _F:
+    """Dynamo may be watching when a backward pass runs, and must not compile it again."""
+    torch._dynamo.eval_frame.set_code_exec_strategy(function.__code__, _SKIP_ALL)
+    return function

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kiln.torch_backend import internals
+from kiln.torch_backend import custom_ops, internals
 from kiln.torch_backend.builder import DTYPES
 from kiln.torch_backend.reader import Graph
 from kiln.torch_backend.sizes import Size
@@ -31,7 +31,7 @@ class RegionCode:
 class Plan:
     host: Source  # It calls `region0`, `region1` and so on.
     regions: list[RegionCode]
-    calls_aten: bool  # beyond making views
+    calls_aten: bool  # beyond making views and drawing a seed
     host_views: set[str]  # the names of the views that the host makes
 
 
@@ -68,9 +68,9 @@ class _Planner:
             else:
                 self._fill(step)
         regions = [step for step in self.steps if isinstance(step, _Region) and step.outputs]
+        targets = (step.target for step in self.steps if isinstance(step, Value))
         calls_aten = any(
-            isinstance(step, Value) and not internals.is_view(step.target) and step.target
-            for step in self.steps
+            t not in (None, custom_ops.seed) and not internals.is_view(t) for t in targets
         )
         codes = [self._code(region) for region in regions]
         return Plan(self._host_source(), codes, calls_aten, self.host_views)

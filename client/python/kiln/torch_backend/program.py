@@ -62,21 +62,28 @@ class Program(internals.Cacheable):
         compilation = current.get(None) or Compilation(Options.parse({}))
         compilation.programs[self.kind] = self
         self.title = f"{self.kind} graph {compilation.number}"
-        for text in (self.plan.host.text, *(code.text for code in self.plan.regions)):
-            _log.debug("%s:\n%s", self.title, text)
-        regions = {
-            f"region{number}": Region(code, self.title, compilation.options)
-            for number, code in enumerate(self.plan.regions)
-        }
-        self._run = self.plan.host.load(self.title, **regions)
-        for name, region in regions.items():
-            region.on_compiled = functools.partial(self._run.__globals__.__setitem__, name)
+        _log.debug("%s:\n%s", self.title, self.plan.host.body)
+        self._namespace = self.plan.host.namespace()
+        for number, code in enumerate(self.plan.regions):
+            name = f"region{number}"
+            _log.debug("%s, %s:\n%s", self.title, name, code.text)
+            on_compiled = functools.partial(self._namespace.__setitem__, name)
+            self._namespace[name] = Region(code, self.title, compilation.options, on_compiled)
+        self._run = self.plan.host.boxed(self._namespace)
 
+    @internals.hidden_from_dynamo
     def __call__(self, inputs: Any) -> Any:
         if not internals.is_profiling():
             return self._run(inputs)
         with internals.profiler_range(f"kiln {self.title}"):
             return self._run(inputs)
 
+    def positional(self) -> internals.Function:
+        """The same call, with a single Python frame before the native code."""
+        self._namespace["program"] = self
+        detour = f"if {internals.IS_PROFILING}: return program([{self.plan.host.parameters}])"
+        return self.plan.host.positional(self._namespace, detour)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_run"}
+        running = ("_run", "_namespace")
+        return {name: value for name, value in vars(self).items() if name not in running}

@@ -51,9 +51,15 @@ class Region:
     `on_compiled` is given the native call once that is ready, so that callers can bypass this.
     """
 
-    def __init__(self, code: RegionCode, title: str, options: Options) -> None:
+    def __init__(
+        self,
+        code: RegionCode,
+        title: str,
+        options: Options,
+        on_compiled: Callable[[TorchCall], None],
+    ) -> None:
         self.code, self.title, self.options = code, title, options
-        self.on_compiled: Callable[[TorchCall], None] = lambda native: None
+        self.on_compiled = on_compiled
         self._lock = threading.Lock()
         self._native: TorchCall | None = None
         self._attempt: _Attempt | None = _Attempt(code.text, options.timeout)
@@ -113,4 +119,4 @@ class Region:
 
     @cached_property
     def _eager(self) -> internals.Function:
-        return internals.hidden_from_dynamo(self.code.eager.load(f"{self.title}, eager"))
+        return self.code.eager.boxed(self.code.eager.namespace())

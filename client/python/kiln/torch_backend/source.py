@@ -15,16 +15,25 @@ _GLOBALS = {"torch": torch, "inf": torch.inf, "nan": torch.nan}
 
 @dataclass
 class Source:
-    """A function `run(args)`, which empties the list that it is given. It can be pickled."""
+    """A function's parameters and body. It can be pickled."""
 
-    text: str
+    parameters: str
+    body: str
     constants: dict[str, Any]
 
-    def load(self, title: str, **names: Any) -> internals.Function:
-        namespace = {**_GLOBALS, **self.constants, **names}
-        exec(compile(self.text, f"<kiln {title}>", "exec"), namespace)
-        run: internals.Function = namespace["run"]
-        return run
+    def namespace(self) -> dict[str, Any]:
+        return {**_GLOBALS, **self.constants}
+
+    def boxed(self, namespace: dict[str, Any]) -> internals.Function:
+        """The function takes a list and empties it, so that it can free its arguments."""
+        return self._define("args", f"[{self.parameters}] = args; args.clear()", namespace)
+
+    def positional(self, namespace: dict[str, Any], first_line: str) -> internals.Function:
+        return self._define(self.parameters, first_line, namespace)
+
+    def _define(self, parameters: str, first_line: str, namespace: dict[str, Any]) -> Any:
+        exec(f"def run({parameters}):\n    {first_line}\n{self.body}", namespace)
+        return namespace.pop("run")
 
 
 @dataclass
@@ -37,8 +46,8 @@ class _Statement:
 
 class Writer:
     def __init__(self, parameters: list[str]) -> None:
-        self._statements = [_Statement(parameters, f"{_unpacking(parameters)}args", set(), False)]
-        self._statements.append(_Statement([], "args.clear()", set(), False))
+        self._parameters = parameters
+        self._statements: list[_Statement] = []
         self._constants: dict[str, Any] = {}
         self._uses: set[str] = set()
 
@@ -48,7 +57,7 @@ class Writer:
         self._add([name], f"{name} = {code}", is_optional)
 
     def unpack(self, names: list[str], code: str) -> None:
-        self._add(names, _unpacking(names) + code, False)
+        self._add(names, f"[{', '.join(names)}] = {code}", False)
 
     def compute(self, value: Value, *, is_optional: bool = False) -> None:
         if value.target is None:
@@ -72,7 +81,7 @@ class Writer:
             lines.append(statement.code)
             live = live.union(statement.uses).difference(statement.results)
         body = "".join(f"    {line}\n" for line in reversed(lines))
-        return Source(f"def run(args):\n{body}", self._constants)
+        return Source(", ".join(self._parameters), body, self._constants)
 
     def text(self, argument: Any) -> str:
         match argument:
@@ -104,7 +113,3 @@ class Writer:
     def _add(self, results: list[str], code: str, is_optional: bool) -> None:
         self._statements.append(_Statement(results, code, self._uses, is_optional))
         self._uses = set()
-
-
-def _unpacking(names: list[str]) -> str:
-    return f"[{', '.join(names)}] = "

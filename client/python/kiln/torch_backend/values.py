@@ -50,7 +50,11 @@ class Value:
 
     @cached_property
     def shape(self) -> list[int | Size]:
-        return [self.sizes[size] for size in self.example.shape]
+        return [1 if _is_one(size) else self.sizes[size] for size in self.example.shape]
+
+    @property
+    def has_symbolic_unit_axis(self) -> bool:
+        return any(not isinstance(size, int) and _is_one(size) for size in self.example.shape)
 
     @cached_property
     def strides(self) -> list[int | Size]:
@@ -84,6 +88,11 @@ class Value:
     @property
     def is_update(self) -> bool:
         return self.target is torch.ops.aten.copy_.default
+
+
+def _is_one(size: int | torch.SymInt) -> bool:
+    """Kiln broadcasts only a literal 1, so a symbolic size that is 1 is guarded to stay so."""
+    return internals.hint_of(size) == 1 and bool(size == 1)
 
 
 def leaves(argument: Any) -> Iterator[Any]:

@@ -1,10 +1,12 @@
 """Rules for views, for assembling tensors, and for making new ones."""
 
+import re
 from typing import Any
 
 import torch
 
 from kiln.torch_backend.builder import Builder, require, require_sizes, rule
+from kiln.torch_backend.sizes import Size, combine
 from kiln.torch_backend.values import Value
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -47,7 +49,16 @@ def transpose(k: Builder, x: Value, first: int = 0, second: int = 1) -> Any:
 def slice_(
     k: Builder, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Any:
-    return k.slice(x, dim, *_slice_range(start, end, step))
+    start, end, step = _slice_range(start, end, step)
+    length = k.shape[dim]
+    # `slice` clamps symbolic bounds, which hides equal sizes. PyTorch has guarded these instead.
+    is_symbolic = any(isinstance(each, Size) for each in (start, end, x.shape[dim]))
+    if is_symbolic and step == 1 and length != 0 and not re.search("min|max", str(length)):
+        if "-" not in str(start):
+            return k.narrow(x, dim, start or 0, length)
+        if end is None:
+            return k.narrow(x, dim, combine("({} - {})", x.shape[dim], length), length)
+    return k.slice(x, dim, start, end, step)
 
 
 def _slice_range(start: Any, end: Any, step: Any) -> tuple[Any, Any, int]:

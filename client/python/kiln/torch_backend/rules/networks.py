@@ -6,11 +6,10 @@ import torch
 
 from kiln.torch_backend import custom_ops
 from kiln.torch_backend.builder import Builder, require, rule
+from kiln.torch_backend.custom_ops import REDUCTIONS
 from kiln.torch_backend.values import Value
 
 aten = torch.ops.aten
-
-_REDUCTIONS = ("none", "mean", "sum")
 
 
 @rule(aten._softmax)
@@ -58,7 +57,7 @@ def layer_norm_backward(
 def nll_loss(k: Builder, x: Value, target: Value, weight: Any, reduction: int, ignored: Any) -> Any:
     require(isinstance(ignored, int), "ignore_index is symbolic")
     classes = k.to(target, torch.int64)
-    return k.results(2, "nll_loss_forward", x, classes, weight, _REDUCTIONS[reduction], ignored)
+    return k.results(2, "nll_loss_forward", x, classes, weight, REDUCTIONS[reduction], ignored)
 
 
 @rule(aten.nll_loss_backward)
@@ -67,7 +66,17 @@ def nll_loss_backward(k: Builder, grad: Value, x: Value, target: Value, *rest: A
     require(isinstance(ignored, int), "ignore_index is symbolic")
     # Only the input's shape matters, so the input itself need not be read.
     like_input, classes = k.full(k.shape, 0, k.dtype), k.to(target, torch.int64)
-    return k.nll_loss_backward(grad, like_input, classes, weight, _REDUCTIONS[reduction], ignored)
+    return k.nll_loss_backward(grad, like_input, classes, weight, REDUCTIONS[reduction], ignored)
+
+
+@rule(custom_ops.cross_entropy)
+def cross_entropy(k: Builder, *args: Any) -> Any:
+    return k.results(3, "cross_entropy_forward", *args)
+
+
+@rule(custom_ops.cross_entropy_backward)
+def cross_entropy_backward(k: Builder, *args: Any) -> Any:
+    return k.cross_entropy_backward(*args)
 
 
 @rule(custom_ops.attention)
