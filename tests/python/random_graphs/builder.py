@@ -18,6 +18,7 @@ INTEGERS = ["i32", "i32", "i64", "i64", "u8", "i8", "i16"]
 ALL_DTYPES = FLOATS * 3 + INTEGERS * 2 + ["bool"] * 3 + ["u16", "u32", "u64"]
 SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12]
 LONG_SIZES = [15, 16, 17, 24, 31, 32, 33, 37, 48, 63, 64, 65, 100, 129, 200]
+LARGE = 20000
 HUGE_SIZES = [256, 300, 513, 1000, 1031, 4096, 5003, 20011, 70001]
 
 
@@ -42,7 +43,7 @@ class Builder:
         self.case = Case()
         self.runs = [Run({}) for _ in range(2 if self.chance(0.4) else 1)]
         self.empty_chance = self.one_of(0, 0, 0.01, 0.01, 0.15)
-        self.budget = self.rng.choice([60, 600, 600, 3000, 3000, 3000, 3000, 20000, 150000])
+        self.budget = self.rng.choice([60, 600, 600, 3000, 3000, 3000, 3000, LARGE, LARGE, 150000])
         self.tensors = []
         self.name_count = 0
 
@@ -89,9 +90,13 @@ class Builder:
         for _ in range(rank):
             shape.append(self.new_size(left if rank < 6 else min(left, 3)))
             left //= max(1, *shape[-1])
+        if shape and not budget and self.budget >= LARGE and self.chance(0.8):
+            # One axis takes what is left, so that loops get tiled, split and threaded.
+            stretch = self.rng.randint(left // 2, left) or 1
+            shape[-1] = each(lambda size: size * stretch, shape[-1])
         if self.chance(0.5):
             self.rng.shuffle(shape)
-        return shape[::-1]
+        return shape[:: self.one_of(1, -1)]
 
     def text(self, size):
         """An expression of the known symbols if there is a simple one, or else a new symbol."""

@@ -485,6 +485,8 @@ def by_list(b):
 def products(b):
     x = b.pick(FLOATS if b.chance(0.8) else INTEGERS, least_rank=1)
     shape, dtype = b.shape(x), b.dtype(x)
+    if b.chance(0.3):  # Work for a prologue.
+        x = b.call("mul", x, 2) if b.chance(0.5) else b.call("cast", b.exactly(shape), dtype)
     width = b.new_size(min(room(b, shape[:-1]), room(b, shape[-1:]), 300))
     kind = b.one_of("linear", "linear", "right", "left", "vector", "gram")
     if kind == "linear":
@@ -498,6 +500,8 @@ def products(b):
         b.call("matmul", b.exactly([*b.narrowed(shape[:-2]), width, shape[-2]], dtype), x)
     elif max(shape[-1]) <= 300:
         b.call("matmul", b.call("transpose", x, -1, -2), x)
+    if b.chance(0.4):  # Work for an epilogue.
+        b.call(operator(b, "add mul maximum"), b.tensors[-1], b.beside(b.tensors[-1]))
 
 
 @family(2)

@@ -57,7 +57,7 @@ def add_outputs(builder):
 def generate(seed):
     """The case, and its run in PyTorch for each binding of its symbols."""
     builder = Builder(seed)
-    wanted = builder.one_of(1, 2, 3, 3, 4, 4, 5, 6, 8, 12)
+    wanted = builder.one_of(1, 2, 3, 3, 4, 4, 5, 6, 8, 30 if builder.chance(0.15) else 12)
     # Faults hide where a few families meet again and again, so most seeds favour some.
     favour = builder.one_of(1, 30, 30)
     weights = [weight * (favour if builder.chance(0.15) else 1) for weight in WEIGHTS]
