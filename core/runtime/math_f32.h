@@ -39,8 +39,9 @@ DEFINE_SCALE(f32)
 #endif
 DEFINE_EXPM1(f32)
 DEFINE_LOGARITHMS(f32, i32)
-#define log_f32(x) logarithm_f32(x, 0)
-#define log2_f32(x) logarithm_f32(x, 1)
+#define log_f32(x) logarithm_f32(x, NATURAL)
+#define log2_f32(x) logarithm_f32(x, 2)
+#define log10_f32(x) logarithm_f32(x, 10)
 
 /* 2^(n + 25) is a normal number even where a result is a denormal. At RAISED_LOWEST it becomes
  * exactly zero: a product that merely underflowed would take Intel's slow path at each masked
@@ -213,7 +214,6 @@ INLINE vf32 positive_power_f32(vf32 x, vf32 y) {
 }
 DEFINE_POWER(f32)
 
-#define log10_f32(x) by_lanes_f32(log10f, x)
 #define tan_f32(x) by_lanes_f32(tanf, x)
 #define asin_f32(x) by_lanes_f32(asinf, x)
 #define acos_f32(x) by_lanes_f32(acosf, x)

@@ -16,12 +16,16 @@ typedef ru64 unsigned_rf64;
 #define LN_2_LOW_rf64 0x1.a39ef35793c76p-33
 #define LARGEST_ANGLE_rf64 0x1p19
 
+/* A long polynomial as two in x^2, which halves the time that its last step waits. */
+#define EVEN_AND_ODD(x, even, odd) fma_rf64(odd, x, even)
+
 /* The same functions, on the same intervals, as in math_f32.h. */
 #define EXPM1_TAIL_rf64(r)                                                                         \
-    HORNER_11(rf64, r, 0.5, 0.16666666666666677, 0.04166666666666668, 0.008333333333321428,        \
-              0.0013888888888876649, 0.00019841269886633755, 2.4801587342266567e-05,               \
-              2.755724369975914e-06, 2.755725777989389e-07, 2.51092153493155e-08,                  \
-              2.091994149914694e-09)
+    EVEN_AND_ODD(r,                                                                                \
+                 HORNER_6(rf64, (r) * (r), 0.5, 0.04166666666666668, 0.0013888888888876649,        \
+                          2.4801587342266567e-05, 2.755725777989389e-07, 2.091994149914694e-09),   \
+                 HORNER_5(rf64, (r) * (r), 0.16666666666666677, 0.008333333333321428,              \
+                          0.00019841269886633755, 2.755724369975914e-06, 2.51092153493155e-08))
 #define ATANH_TAIL_rf64(z)                                                                         \
     HORNER_7(rf64, z, 0.6666666666666736, 0.39999999999405483, 0.28571428744061894,                \
              0.2222219842615115, 0.18183571057438272, 0.15313895728483762, 0.14797363507787417)
@@ -72,22 +76,33 @@ INLINE rf64 tanh_rf64(rf64 x) {
     return copysign_rf64(m / (m + 2), x);
 }
 
+/* For |x| < 40 and a result that is small in a sum, so that one float serves as ln 2. */
+INLINE rf64 moderate_exp_rf64(rf64 x) {
+    rf64 sum = fma_rf64(x, splat_rf64(LOG2_E), ROUNDER(rf64, BIAS_rf64));
+    rf64 r = fma_rf64(sum - ROUNDER(rf64, BIAS_rf64), splat_rf64(-LN_2), x);
+    return fma_rf64(r * r, EXPM1_TAIL_rf64(r), r + 1) * POWER_OF_TWO(rf64, sum);
+}
+
 /* An odd polynomial below 1. From there on, erfc(x) e^(x^2) is smooth in (x - 3) / (x + 3). */
-OUT_OF_LINE rf64 erf_rf64(rf64 x) {
+INLINE rf64 erf_rf64(rf64 x) {
     rf64 size = AT_MOST(rf64, abs_rf64(x), 6);
     rf64 z = size * size;
-    rf64 tail = HORNER_12(rf64, z, 0.12837916709551256, -0.3761263890318347, 0.11283791670943219,
-                          -0.026866170643026568, 0.005223977605728959, -0.0008548325919647471,
-                          0.00012055293465100817, -1.4924712507297618e-05, 1.6447154840687233e-06,
-                          -1.6206608148777194e-07, 1.3712627928136303e-08, -7.783070422855495e-10);
+    rf64 tail = EVEN_AND_ODD(
+        z,
+        HORNER_6(rf64, z * z, 0.12837916709551256, 0.11283791670943219, 0.005223977605728959,
+                 0.00012055293465100817, 1.6447154840687233e-06, 1.3712627928136303e-08),
+        HORNER_6(rf64, z * z, -0.3761263890318347, -0.026866170643026568, -0.0008548325919647471,
+                 -1.4924712507297618e-05, -1.6206608148777194e-07, -7.783070422855495e-10));
     rf64 t = (size - 3) / (size + 3) + 0.25;
-    rf64 scaled = HORNER_13(rf64, t, 0.2785600956364385, -0.48216123956864265, 0.38910826666330117,
-                            -0.23823134313975067, 0.10560637858131786, -0.02933938069617789,
-                            0.0019827118633678853, 0.0018737889059011526, -0.0005026646336371626,
-                            -0.00012837394368461565, 6.21744874079278e-05, 1.3340757798909104e-05,
-                            -6.442508162508918e-06);
+    rf64 scaled = EVEN_AND_ODD(
+        t,
+        HORNER_7(rf64, t * t, 0.2785600956364385, 0.38910826666330117, 0.10560637858131786,
+                 0.0019827118633678853, -0.0005026646336371626, 6.21744874079278e-05,
+                 -6.442508162508918e-06),
+        HORNER_6(rf64, t * t, -0.48216123956864265, -0.23823134313975067, -0.02933938069617789,
+                 0.0018737889059011526, -0.00012837394368461565, 1.3340757798909104e-05));
     rf64 near = fma_rf64(size, tail, size);
-    rf64 far = fma_rf64(-scaled, exp_rf64(-z), splat_rf64(1));
+    rf64 far = fma_rf64(-scaled, moderate_exp_rf64(-z), splat_rf64(1));
     return copysign_rf64(where_rf64(COMPARE(rf64, LT, size, splat_rf64(1)), near, far), x);
 }
 
@@ -153,22 +168,25 @@ DEFINE_POWER(rf64)
 UNARY_64(f64, exp, exp_rf64(a))
 UNARY_64(f64, exp2, exp2_rf64(a))
 UNARY_64(f64, expm1, expm1_rf64(a))
-UNARY_64(f64, log, logarithm_rf64(a, 0))
-UNARY_64(f64, log2, logarithm_rf64(a, 1))
+UNARY_64(f64, log, logarithm_rf64(a, NATURAL))
+UNARY_64(f64, log2, logarithm_rf64(a, 2))
+UNARY_64(f64, log10, logarithm_rf64(a, 10))
 UNARY_64(f64, log1p, log1p_rf64(a))
 UNARY_64(f64, sin, sin_rf64(a))
 UNARY_64(f64, cos, cos_rf64(a))
 UNARY_64(f64, tanh, tanh_rf64(a))
-UNARY_64(f64, erf, erf_rf64(a))
 UNARY_64(f64, sigmoid, sigmoid_rf64(a))
 BINARY_64(f64, pow, pow_rf64(a, b))
 #define exp_nonpositive_f64(x) exp_f64(x)
+
+OUT_OF_LINE vf64 erf_f64(vf64 x) {
+    return (vf64){erf_rf64(x.low), erf_rf64(x.high)};
+}
 
 INLINE vf64 by_lanes_f64(double (*function)(double), vf64 x) {
     return (vf64){by_lanes_rf64(function, x.low), by_lanes_rf64(function, x.high)};
 }
 
-#define log10_f64(x) by_lanes_f64(log10, x)
 #define tan_f64(x) by_lanes_f64(tan, x)
 #define asin_f64(x) by_lanes_f64(asin, x)
 #define acos_f64(x) by_lanes_f64(acos, x)

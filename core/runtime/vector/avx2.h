@@ -39,8 +39,14 @@ INLINE void store_known_part(uint8_t *p, vu32 v, int n) {
 #define load_part_16(p, n) read_bytes(p, 2 * (n))
 
 BINARY_INSTRUCTION(vu32, shuffle_bytes, "pshufb", a, b)
-UNARY_INSTRUCTION(vu32, join_low_quarters, vu32, "vpermq $8, %1, %0")
+UNARY_INSTRUCTION(vu32, swap_middle_quarters, vu32, "vpermq $0xD8, %1, %0")
+BINARY_INSTRUCTION(vu32, low_words_by_halves, "shufps $0x88,", a, b)
+BINARY_INSTRUCTION(vu32, high_words_by_halves, "shufps $0xDD,", a, b)
 UNARY_INSTRUCTION(bytes16, pack_f16, vf32, "vcvtps2ph $0, %1, %0")
+
+/* gcc would take two permutations across halves, which are slow on AMD. */
+#define low_words(a, b) swap_middle_quarters(low_words_by_halves(a, b))
+#define high_words(a, b) swap_middle_quarters(high_words_by_halves(a, b))
 
 /* The broadcast is only a load, which leaves one shuffle in place of a widening and a shift. */
 INLINE vu32 load_full_high_16(const void *p) {
@@ -54,7 +60,7 @@ INLINE vu32 load_full_high_16(const void *p) {
 /* Each 128-bit half gathers its bytes at its start, in the order of `first` and `second`. */
 #define GATHER_BYTES(v, first, second)                                                             \
     shuffle_bytes((vu32)(v), (vu32){first, second, 0, 0, first, second, 0, 0})
-#define pack_16(v, first, second) low_bytes(join_low_quarters(GATHER_BYTES(v, first, second)))
+#define pack_16(v, first, second) low_bytes(swap_middle_quarters(GATHER_BYTES(v, first, second)))
 
 INLINE bytes16 pack_8(vu32 v) {
     vu32 halves = GATHER_BYTES(v, 0x0C080400, 0x0C080400);

@@ -44,6 +44,8 @@ DEFINE_SELECT(vu32, select_32, vbool, "vblendmps")
 DEFINE_SELECT(ru64, select_64, rbool, "vblendmpd")
 #define keep_32(mask, v) select_32(mask, v, (vu32){0})
 
+#define CONVERTS_I64
+
 #define HAS_SCALE
 BINARY_INSTRUCTION(vf32, scale_f32, "scalefps", a, b)
 BINARY_INSTRUCTION(rf64, scale_rf64, "scalefpd", a, b)

@@ -23,7 +23,7 @@ typedef ri64 rbool;
 #define keep_32(mask, v) ((vu32)(mask) & (v))
 
 #define EACH_LANE_TWICE(i, first) ((i) / 2 + (first))
-#define join_masks(low, high) SHUFFLE((vi32)(low), (vi32)(high), EVERY_OTHER_LANE, 0)
+#define join_masks(low, high) ((vbool)low_words((vu32)(low), (vu32)(high)))
 #define low_mask(mask) ((rbool)SHUFFLE(mask, mask, EACH_LANE_TWICE, 0))
 #define high_mask(mask) ((rbool)SHUFFLE(mask, mask, EACH_LANE_TWICE, LANES / 2))
 

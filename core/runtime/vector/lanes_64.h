@@ -145,8 +145,8 @@ INLINE vi64 ramp_i64(int64_t start, int64_t step) {
         return (v##TO){wide.pair.low, wide.pair.high};                                             \
     }
 
-#define DEFINE_NARROWING_CAST(FROM, TO)                                                            \
-    INLINE v##TO cast_##FROM##_##TO(v##FROM v) {                                                   \
+#define DEFINE_NARROWING_CAST(name, FROM, TO)                                                      \
+    INLINE v##TO name##_##FROM##_##TO(v##FROM v) {                                                 \
         union {                                                                                    \
             v##FROM pair;                                                                          \
             VECTOR_OF(element_##FROM, LANES) all;                                                  \
@@ -154,8 +154,8 @@ INLINE vi64 ramp_i64(int64_t start, int64_t step) {
         return __builtin_convertvector(wide.all, v##TO);                                           \
     }
 
-#define DEFINE_CAST_64(FROM, TO)                                                                   \
-    INLINE v##TO cast_##FROM##_##TO(v##FROM v) {                                                   \
+#define DEFINE_CAST_64(name, FROM, TO)                                                             \
+    INLINE v##TO name##_##FROM##_##TO(v##FROM v) {                                                 \
         return (v##TO){__builtin_convertvector(v.low, r##TO),                                      \
                        __builtin_convertvector(v.high, r##TO)};                                    \
     }
@@ -170,28 +170,27 @@ DEFINE_WIDENING_CAST(i32, f64)
 DEFINE_WIDENING_CAST(u32, f64)
 DEFINE_WIDENING_CAST(i32, i64)
 DEFINE_WIDENING_CAST(u32, u64)
-DEFINE_NARROWING_CAST(f64, f32)
-DEFINE_NARROWING_CAST(f64, i32)
-DEFINE_NARROWING_CAST(f64, u32)
-DEFINE_NARROWING_CAST(i64, f32)
-DEFINE_NARROWING_CAST(u64, f32)
-DEFINE_CAST_64(f64, i64)
-DEFINE_CAST_64(f64, u64)
-DEFINE_CAST_64(i64, f64)
-DEFINE_CAST_64(u64, f64)
+DEFINE_NARROWING_CAST(cast, f64, f32)
+DEFINE_NARROWING_CAST(cast, f64, i32)
+DEFINE_NARROWING_CAST(cast, f64, u32)
+DEFINE_NARROWING_CAST(cast_any, i64, f32)
+DEFINE_NARROWING_CAST(cast, u64, f32)
+DEFINE_CAST_64(cast_any, f64, i64)
+DEFINE_CAST_64(cast, f64, u64)
+DEFINE_CAST_64(cast_any, i64, f64)
+DEFINE_CAST_64(cast, u64, f64)
 DEFINE_BIT_CAST_64(cast_i64_u64, i64, u64)
 DEFINE_BIT_CAST_64(cast_u64_i64, u64, i64)
 DEFINE_BIT_CAST_64(bits_f64, f64, u64)
 DEFINE_BIT_CAST_64(from_bits_f64, u64, f64)
 
 INLINE vu32 cast_u64_u32(vu64 v) {
-    return SHUFFLE((vu32)v.low, (vu32)v.high, EVERY_OTHER_LANE, 0);
+    return low_words((vu32)v.low, (vu32)v.high);
 }
 
 #define cast_f64_f64(v) (v)
 #define cast_i64_i64(v) (v)
 #define cast_u64_u64(v) (v)
-#define cast_f32_i64(v) cast_f64_i64(cast_f32_f64(v))
 #define cast_f32_u64(v) cast_f64_u64(cast_f32_f64(v))
 #define cast_i32_u64(v) cast_i64_u64(cast_i32_i64(v))
 #define cast_u32_i64(v) cast_u64_i64(cast_u32_u64(v))
@@ -208,6 +207,37 @@ INLINE vu32 cast_u64_u32(vu64 v) {
 #define bits_i64(v) cast_i64_u64(v)
 #define from_bits_u64(v) (v)
 #define from_bits_i64(v) cast_u64_i64(v)
+
+#define HIGH_WORDS_OF(v) high_words((vu32)(v).low, (vu32)(v).high)
+#define cast_any_f32_i64(v) cast_any_f64_i64(cast_f32_f64(v))
+
+INLINE int fits_32_bits(vi64 v) {
+    ru64 beyond = ((ru64)v.low + 0x80000000) | ((ru64)v.high + 0x80000000);
+    return !any_lane(cast_u32_bool((vu32)(beyond >> 32)));
+}
+
+#ifdef CONVERTS_I64
+#define cast_i64_f32(v) cast_any_i64_f32(v)
+#define cast_i64_f64(v) cast_any_i64_f64(v)
+#define cast_f32_i64(v) cast_any_f32_i64(v)
+#define cast_f64_i64(v) cast_any_f64_i64(v)
+#else
+/* Most i64 are indices or counts, which can take the 32-bit instruction; the rest go lane by lane.
+ */
+#define DEFINE_CASTS_OF_I64(F)                                                                     \
+    INLINE v##F cast_i64_##F(vi64 v) {                                                             \
+        if (__builtin_expect(fits_32_bits(v), 1))                                                  \
+            return cast_i32_##F(cast_i64_i32(v));                                                  \
+        return cast_any_i64_##F(v);                                                                \
+    }                                                                                              \
+    INLINE vi64 cast_##F##_i64(v##F v) {                                                           \
+        if (__builtin_expect(any_lane(~lt_##F(abs_##F(v), splat_##F(0x1p31))), 0))                 \
+            return cast_any_##F##_i64(v);                                                          \
+        return cast_i32_i64(cast_##F##_i32(v));                                                    \
+    }
+DEFINE_CASTS_OF_I64(f32)
+DEFINE_CASTS_OF_I64(f64)
+#endif
 
 /* Memory. The second register of a short tail has no lanes, and then no address of its own. */
 #define LOW_WORDS(n) ((n) < LANES / 2 ? 2 * (n) : LANES)

@@ -16,13 +16,13 @@
 #define HORNER_7(T, x, c, ...) fma_##T(HORNER_6(T, x, __VA_ARGS__), x, splat_##T(c))
 #define HORNER_8(T, x, c, ...) fma_##T(HORNER_7(T, x, __VA_ARGS__), x, splat_##T(c))
 #define HORNER_9(T, x, c, ...) fma_##T(HORNER_8(T, x, __VA_ARGS__), x, splat_##T(c))
-#define HORNER_10(T, x, c, ...) fma_##T(HORNER_9(T, x, __VA_ARGS__), x, splat_##T(c))
-#define HORNER_11(T, x, c, ...) fma_##T(HORNER_10(T, x, __VA_ARGS__), x, splat_##T(c))
-#define HORNER_12(T, x, c, ...) fma_##T(HORNER_11(T, x, __VA_ARGS__), x, splat_##T(c))
-#define HORNER_13(T, x, c, ...) fma_##T(HORNER_12(T, x, __VA_ARGS__), x, splat_##T(c))
 
 #define LN_2 0.6931471805599453
 #define LOG2_E 1.4426950408889634
+#define LOG10_E 0.4342944819032518
+#define LOG10_2_HIGH 0x1.344p-2
+#define LOG10_2_LOW 0x1.3509f79fef312p-18
+#define NATURAL 0 /* As the base of a logarithm. */
 #define INFINITE __builtin_inff()
 #define IS_RARE(mask) __builtin_expect(any_lane((vbool)(mask)), 0)
 
@@ -79,37 +79,41 @@
         *exponent = where_##T(is_tiny, *exponent - 64, *exponent);                                 \
         return m;                                                                                  \
     }                                                                                              \
-    INLINE real_##T join_logarithm_##T(real_##T m, real_##T exponent, int is_binary) {             \
+    INLINE real_##T join_logarithm_##T(real_##T m, real_##T exponent, int base) {                  \
         real_##T f = m - 1;                                                                        \
         real_##T s = f / (m + 1);                                                                  \
         real_##T z = s * s;                                                                        \
         real_##T log_m = fma_##T(s, fma_##T(z, ATANH_TAIL_##T(z), -f), f);                         \
-        return is_binary ? fma_##T(log_m, splat_##T(LOG2_E), exponent)                             \
-                         : fma_##T(exponent, splat_##T(LN_2), log_m);                              \
+        if (base == 2)                                                                             \
+            return fma_##T(log_m, splat_##T(LOG2_E), exponent);                                    \
+        if (base == NATURAL)                                                                       \
+            return fma_##T(exponent, splat_##T(LN_2), log_m);                                      \
+        real_##T low = fma_##T(log_m, splat_##T(LOG10_E), exponent * splat_##T(LOG10_2_LOW));      \
+        return fma_##T(exponent, splat_##T(LOG10_2_HIGH), low);                                    \
     }                                                                                              \
-    OUT_OF_LINE real_##T logarithm_of_any_##T(real_##T x, int is_binary) {                         \
+    OUT_OF_LINE real_##T logarithm_of_any_##T(real_##T x, int base) {                              \
         real_##T exponent;                                                                         \
         real_##T m = split_##T(x, &exponent);                                                      \
-        real_##T y = join_logarithm_##T(m, exponent, is_binary);                                   \
+        real_##T y = join_logarithm_##T(m, exponent, base);                                        \
         y = where_##T(COMPARE(T, LT, x, splat_##T(INFINITE)), y, x);                               \
         y = where_##T(COMPARE(T, EQ, x, splat_##T(0)), splat_##T(-INFINITE), y);                   \
         return where_##T(COMPARE(T, LT, x, splat_##T(0)), splat_##T(__builtin_nanf("")), y);       \
     }                                                                                              \
-    INLINE real_##T logarithm_##T(real_##T x, int is_binary) {                                     \
+    INLINE real_##T logarithm_##T(real_##T x, int base) {                                          \
         /* One more in the exponent wraps all but positive normal numbers below 2 there. */        \
         unsigned_##T unit = (unsigned_##T)splat_##T(SMALLEST_NORMAL_##T);                          \
         signed_##T raised = (signed_##T)((unsigned_##T)x + unit);                                  \
         if (IS_RARE(COMPARE(SIGNED, LT, raised, (signed_##T)(unit + unit))))                       \
-            return logarithm_of_any_##T(x, is_binary);                                             \
+            return logarithm_of_any_##T(x, base);                                                  \
         real_##T exponent;                                                                         \
         real_##T m = split_normal_##T(x, &exponent);                                               \
-        return join_logarithm_##T(m, exponent, is_binary);                                         \
+        return join_logarithm_##T(m, exponent, base);                                              \
     }                                                                                              \
     INLINE real_##T log1p_##T(real_##T x) {                                                        \
         real_##T sum = x + 1;                                                                      \
         /* What the sum rounded away; `smaller` drops its NaN where the logarithm is infinite. */  \
         real_##T lost = smaller_##T(splat_##T(1), (x - (sum - 1)) / sum);                          \
-        return copysign_##T(logarithm_##T(sum, 0) + lost, x);                                      \
+        return copysign_##T(logarithm_##T(sum, NATURAL) + lost, x);                                \
     }
 
 /* sin(|x| + turns * pi / 2). Past LARGEST_ANGLE the reduction needs libm's many digits of pi. */
@@ -158,7 +162,7 @@
 
 /* libm's functions, whose names end in `f` for floats, and the loops that call them. */
 #define DEFINE_LIBM(T, element, f)                                                                 \
-    element sin##f(element), cos##f(element), tan##f(element), log10##f(element);                  \
+    element sin##f(element), cos##f(element), tan##f(element);                                     \
     element asin##f(element), acos##f(element), atan##f(element), erfc##f(element);                \
     element sinh##f(element), cosh##f(element);                                                    \
     element asinh##f(element), acosh##f(element), atanh##f(element);                               \

@@ -7,6 +7,7 @@
 #include "core/runtime/vector/short_memory.h"
 
 #define HAS_FMA 1
+#define CONVERTS_I64
 
 #define UNARY_INSTRUCTION(result_type, name, type, text)                                           \
     INLINE result_type name(type a) {                                                              \

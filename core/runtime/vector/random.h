@@ -19,8 +19,6 @@ INLINE vu32 mix_bits(vu32 x) {
     return x ^ x >> 16;
 }
 
-#define WORDS_OF(v, which) SHUFFLE((vu32)(v).low, (vu32)(v).high, EVERY_OTHER_LANE, which)
-
 /* A multiple of 2^-24 in [0, 1), from the halves of a key and of a counter. */
 INLINE vf32 random_uniform_words(vu32 key_low, vu32 key_high, vu32 low, vu32 high) {
     vu32 x = mix_bits(mix_bits(low ^ key_low) + key_high + high * 0x9E3779B9);
@@ -28,8 +26,8 @@ INLINE vf32 random_uniform_words(vu32 key_low, vu32 key_high, vu32 low, vu32 hig
 }
 
 INLINE vf32 random_uniform_i64(vi64 key, vi64 counter) {
-    return random_uniform_words(WORDS_OF(key, 0), WORDS_OF(key, 1), WORDS_OF(counter, 0),
-                                WORDS_OF(counter, 1));
+    return random_uniform_words(cast_i64_u32(key), HIGH_WORDS_OF(key), cast_i64_u32(counter),
+                                HIGH_WORDS_OF(counter));
 }
 
 #endif

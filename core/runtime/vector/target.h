@@ -9,7 +9,8 @@
  * Floats    fma, sqrt, floor, ceil, trunc, round, larger and smaller, as _f32 and as _rf64;
  *           HAS_FMA, which is 0 if fma rounds twice
  * Integers  minimum and maximum, as _i32 and as _u32; multiply_high_u32
- * Optional  HAS_SCALE with scale_f32 and scale_rf64; HAS_RSQRT_ESTIMATE with rsqrt_estimate_f32 */
+ * Optional  HAS_SCALE with scale_f32 and scale_rf64; HAS_RSQRT_ESTIMATE with rsqrt_estimate_f32;
+ *           CONVERTS_I64, if registers of i64 convert to and from floats; low_words, high_words */
 #ifndef KILN_CORE_RUNTIME_VECTOR_TARGET_H
 #define KILN_CORE_RUNTIME_VECTOR_TARGET_H
 
@@ -32,6 +33,12 @@
 #include "core/runtime/vector/sse2.h"
 #else
 #include "core/runtime/vector/neon.h"
+#endif
+
+/* The halves of each 64-bit lane of a and then b, which are passed as vu32. */
+#ifndef low_words
+#define low_words(a, b) SHUFFLE(a, b, EVERY_OTHER_LANE, 0)
+#define high_words(a, b) SHUFFLE(a, b, EVERY_OTHER_LANE, 1)
 #endif
 
 #endif

@@ -229,6 +229,16 @@ static void check_masks(void) {
     }
 }
 
+/* Registers whose lanes all fit 32 bits take other paths, so these try one value at a time. */
+static void check_uniform_casts(void) {
+    CHECK(i64, f32, cast_i64_f32(splat_i64(xs[first / VALUES % LANES])), xs[first / VALUES % LANES])
+    CHECK(i64, f64, cast_i64_f64(splat_i64(xs[first / VALUES % LANES])), xs[first / VALUES % LANES])
+    CHECK(i32, f32, cast_i64_f32(cast_i32_i64(x)), a)
+    CHECK(i32, f64, cast_i64_f64(cast_i32_i64(x)), a)
+    CHECK(i32, i64, cast_f32_i64(cast_i32_f32(x) * 0.75F), (float)a * 0.75F)
+    CHECK(i32, i64, cast_f64_i64(mul_f64(cast_i32_f64(x), splat_f64(0.75))), a * 0.75)
+}
+
 static void check_ramps(void) {
     CHECK(i64, i64, ramp_i64(xs[0], ys[0]), xs[0] + i * ys[0])
     CHECK(i64, i32, ramp_i32(xs[0], ys[0]), xs[0] + i * ys[0])
@@ -292,6 +302,7 @@ void check_arithmetic(void) {
     check_f32();
     check_f64();
     check_masks();
+    check_uniform_casts();
     check_ramps();
     check_narrow_types();
     check_constant_divisors();

@@ -19,10 +19,10 @@
     X(exp)                                                                                         \
     X(exp2)                                                                                        \
     X(expm1)                                                                                       \
-    X(log) X(log2) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid)               \
+    X(log)                                                                                         \
+    X(log2) X(log10) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid)             \
         X(exp_nonpositive)
 #define FROM_LIBM(X)                                                                               \
-    X(log10)                                                                                       \
     X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(lgamma)
 
 typedef struct {
@@ -183,6 +183,8 @@ static void check_exact_values(void) {
         EXACTLY(exp2, n, 0, ldexp(1, n));
         EXACTLY(log2, ldexp(1, n), 0, n);
     }
+    for (int n = 0; n <= 10; n++)
+        EXACTLY(log10, pow(10, n), 0, n);
     for (int64_t base = 2; base < 200; base++) {
         int n = 1;
         for (int64_t power = base; power < 1LL << 53; power *= base, n++)
