@@ -144,9 +144,8 @@ def check_sample(name, sample, dynamic):
             return Result(name, "untraceable" if "raises" in theirs else "wrong in PyTorch", theirs)
         return Result(name, "wrong", f"{difference}\n    {sample.sample.summary()}")
     fallbacks = torch_backend.fallbacks()
-    if failures := [each for each in fallbacks if " graph " in each.what and each.reason != "mock"]:
+    if failures := [each for each in fallbacks if " graph " in each.what]:
         return Result(name, "wrong", f"{failures[0]}\n    {sample.sample.summary()}")
-    fallbacks = [each for each in fallbacks if each.reason != "mock"]
     if fallbacks:
         return Result(name, "fell back", f"{fallbacks[0].what}: {fallbacks[0].reason}")
     return Result(name, "compiled")

@@ -271,6 +271,7 @@ def test_graphs_show_in_the_profiler():
         subject(x).sum().backward()
     names = [event.name.rstrip("0123456789") for event in profile.events()]
     assert {"kiln forward graph ", "kiln backward graph "} <= set(names)
+    assert torch._dynamo.config.record_runtime_overhead  # The backend has put it back.
 
 
 def test_a_cached_graph_skips_tracing_and_cc_and_keeps_its_report():

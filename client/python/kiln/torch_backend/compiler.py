@@ -52,6 +52,7 @@ def _compile(module: fx.GraphModule, inputs: Sequence[Any], options: Options) ->
     for each in compilation.programs.values():
         for fallback in each.fallbacks:
             report.fall_back(fallback, strict=options.strict)
+    internals.omit_overhead_markers()
     if internals.may_skip_wrappers(module, inputs):
         return direct_call(compilation.programs, inputs) or wrapped
     return wrapped

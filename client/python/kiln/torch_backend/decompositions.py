@@ -81,10 +81,28 @@ def _foreach_decompositions() -> dict[Any, Any]:
     return table
 
 
+def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> Any:
+    """With wide parameters and a narrow input, eager's statistics are wide, but traced ones not."""
+    if all(each is None or each.dtype == x.dtype for each in (weight, bias)) or x.itemsize > 2:
+        return NotImplemented
+    output, mean, rstd = aten.native_layer_norm(x.float(), shape, weight, bias, eps)
+    return output.to(x.dtype), mean, rstd
+
+
+def _layer_norm_backward(grad: Tensor, x: Tensor, shape: Any, mean: Tensor, *rest: Any) -> Any:
+    if mean.dtype == x.dtype:
+        return NotImplemented
+    wide = grad.to(mean.dtype), x.to(mean.dtype)
+    by_input, *others = aten.native_layer_norm_backward(*wide, shape, mean, *rest)
+    return by_input if by_input is None else by_input.to(x.dtype), *others
+
+
 @functools.cache
 def table() -> dict[Any, Any]:
     theirs = internals.core_decompositions() | internals.decompositions_of(_named(_FURTHER))
     kept = {each for op in _named(_LEFT_TO_ATEN) for each in internals.overloads(op)}
     kept |= {*RULES, *SPLITS}
     chosen = {op: decomposition for op, decomposition in theirs.items() if op not in kept}
+    chosen[aten.native_layer_norm.default] = _layer_norm
+    chosen[aten.native_layer_norm_backward.default] = _layer_norm_backward
     return chosen | _foreach_decompositions() | randomness.DECOMPOSITIONS

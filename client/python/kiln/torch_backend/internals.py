@@ -11,6 +11,7 @@ import torch._decomp
 import torch._dynamo
 import torch._functorch.config
 from torch import Tensor, fx
+from torch._dynamo import symbolic_convert
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch import partitioners
@@ -238,6 +239,15 @@ def may_skip_wrappers(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
         and not runtime_wrappers._should_disable_saved_tensors_hooks()
         and not [*module.parameters(), *module.buffers()]
     )
+
+
+def omit_overhead_markers() -> None:
+    """Dynamo brackets its fetching of a graph's arguments with two calls for the profiler, which
+    take several times as long as the fetching. Leave them out of the frame being compiled."""
+    if tracer := getattr(symbolic_convert.tls, "current_tx", None):
+        patches = contextlib.ExitStack()
+        patches.enter_context(torch._dynamo.config.patch(record_runtime_overhead=False))
+        tracer.output.add_cleanup_hook(patches.close)
 
 
 class Cacheable(OutputCode):
