@@ -2,12 +2,16 @@
 
 import statistics
 
+import numpy as np
 import torch
 
-from steps import make_step
+from steps import make_step, upstream_gradients
 
 
 def references(function, inputs):
+    """Eager's results, and more exact ones. For float64 inputs those are the same, unless the
+    function brings a NumPy version, `in_long_double(*inputs, *upstream_gradients)`."""
+
     def run(widen):
         copies = [
             t.detach()
@@ -17,7 +21,12 @@ def references(function, inputs):
         ]
         return make_step(function, copies)()
 
-    return run(False), run(True)
+    eager = run(widen=False)
+    if not hasattr(function, "in_long_double"):
+        return eager, run(widen=True)
+    outputs = eager[: len(eager) - sum(t.requires_grad for t in inputs)]
+    given = (t.detach().numpy().astype(np.longdouble) for t in inputs + upstream_gradients(outputs))
+    return eager, [torch.tensor(np.asarray(x, np.float64)) for x in function.in_long_double(*given)]
 
 
 def is_right(got, eager, exact):

@@ -4,6 +4,7 @@ A builder takes no arguments and returns (function, inputs). Where an input requ
 the timed step is the forward and the backward pass. The group names what is awkward about it.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import rand, randint, randn
@@ -332,6 +333,20 @@ def heat_stencil():
     return f, [rand(1001, 1001).double()]
 
 
+def mixture_in_long_double(x, means, log_scales, log_weights, upstream):
+    """The gradients cancel, so eager's own are too far off to be the reference."""
+    z = (x[:, None] - means) * np.exp(-log_scales)
+    weights = np.exp(log_weights) / np.exp(log_weights).sum()
+    p = weights * np.exp((-0.5 * z * z - log_scales).sum(-1))
+    grad = -upstream * p / p.sum(1, keepdims=True) / len(x)
+    return [
+        -np.log(p.sum(1)).mean(),
+        (grad[..., None] * z * np.exp(-log_scales)).sum(0),
+        (grad[..., None] * (z * z - 1)).sum(0),
+        grad.sum(0) - weights * grad.sum(),
+    ]
+
+
 @workload("f64")
 def mixture_likelihood_train():
     def f(x, means, log_scales, log_weights):
@@ -339,6 +354,7 @@ def mixture_likelihood_train():
         log_p = (-0.5 * z.square() - log_scales).sum(-1) + log_weights.log_softmax(0)
         return -log_p.logsumexp(1).mean()
 
+    f.in_long_double = mixture_in_long_double
     parameters = [param(*shape, dtype=torch.float64) for shape in ((10, 13), (10, 13), (10,))]
     return f, [randn(3000, 13).double(), *parameters]
 

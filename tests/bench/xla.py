@@ -140,7 +140,7 @@ def make_xla_step(name, torch_function, inputs):
 
     # Loosely: this shows that the program is the same, and does not judge XLA's rounding.
     for found, wanted in zip(as_list(step()), expected, strict=True):
-        error = (torch.tensor(np.asarray(found, np.float64)) - wanted.detach()).norm()
+        error = (torch.tensor(np.asarray(found, np.float64)) - wanted.detach().double()).norm()
         if found.itemsize != wanted.itemsize or not error <= 0.02 * wanted.double().norm():
             raise ValueError(f"the JAX version of {name} computes something else")
     return step
