@@ -32,6 +32,8 @@ struct Arena {
     size_t limit;
     jmp_buf *boundary;
     KilnError failure;
+    Arena *scratch;
+    Arena *owner; /* Of a scratch arena. */
 };
 
 Arena *arena_create(size_t limit) {
@@ -42,6 +44,8 @@ Arena *arena_create(size_t limit) {
 }
 
 void arena_destroy(Arena *arena) {
+    if (arena)
+        arena_destroy(arena->scratch);
     while (arena && arena->blocks) {
         Block *block = arena->blocks;
         arena->blocks = block->previous;
@@ -67,12 +71,23 @@ KilnStatus arena_attempt(Arena *arena, void (*work)(Arena *arena, void *context)
 }
 
 void arena_fail(Arena *arena, KilnStatus status, const char *format, ...) {
+    while (!arena->boundary && arena->owner)
+        arena = arena->owner;
     va_list arguments;
     va_start(arguments, format);
     arena->failure.status = status;
     vsnprintf(arena->failure.message, sizeof arena->failure.message, format, arguments);
     va_end(arguments);
     longjmp(*arena->boundary, 1);
+}
+
+Arena *arena_scratch(Arena *arena) {
+    arena_destroy(arena->scratch);
+    arena->scratch = arena_create(arena->limit);
+    if (!arena->scratch)
+        arena_fail(arena, KILN_ERROR_SYSTEM, "out of memory");
+    arena->scratch->owner = arena;
+    return arena->scratch;
 }
 
 static char *add_block(Arena *arena, size_t bytes) {

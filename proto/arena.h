@@ -20,6 +20,10 @@ KilnStatus arena_attempt(Arena *arena, void (*work)(Arena *arena, void *context)
                          KilnError *error);
 _Noreturn PRINTF_LIKE(3) void arena_fail(Arena *arena, KilnStatus status, const char *format, ...);
 
+/* An empty arena for short-lived work, which fails through `arena` and ends with it. Each call
+ * frees all that was allocated in the last one. */
+Arena *arena_scratch(Arena *arena);
+
 /* Zeroed, and aligned for any scalar. */
 __attribute__((returns_nonnull)) void *arena_alloc(Arena *arena, size_t count, size_t size);
 __attribute__((returns_nonnull)) void *arena_copy(Arena *arena, const void *items, size_t count,

@@ -29,6 +29,8 @@ typedef struct {
     LIST(Definition) definitions;
     Text prototypes;
     size_t bytes;
+    const Kernel *described;
+    const char *stem, *operators;
 } Functions;
 
 static void add_function(Functions *functions, const Target *target, const Loops *loops) {
@@ -41,12 +43,17 @@ static void add_function(Functions *functions, const Target *target, const Loops
     if (named->name)
         return;
 
-    named->name = arena_format(ir->arena, "kiln%d_%s", functions->definitions.count,
-                               kernel_operators(ir, loops->kernel, "_", NAMED_OPERATORS));
+    /* A long cat is many functions of one kernel with many nodes. */
+    if (functions->described != loops->kernel) {
+        functions->described = loops->kernel;
+        functions->stem = kernel_operators(ir, loops->kernel, "_", NAMED_OPERATORS);
+        functions->operators = kernel_operators(ir, loops->kernel, ", ", OP_COUNT);
+    }
+    named->name =
+        arena_format(ir->arena, "kiln%d_%s", functions->definitions.count, functions->stem);
     table_put(ir->arena, &functions->by_body, body, strlen(body), named->name);
-    const char *text =
-        arena_format(ir->arena, "\n/* %s */\nKERNEL %s(const Tile *tile) {\n%s}\n",
-                     kernel_operators(ir, loops->kernel, ", ", OP_COUNT), named->name, body);
+    const char *text = arena_format(ir->arena, "\n/* %s */\nvoid %s(const Tile *tile) {\n%s}\n",
+                                    functions->operators, named->name, body);
     PUSH(ir->arena, functions->definitions, {text, named->function.needs});
     text_print(&functions->prototypes, "KernelFunction %s;\n", named->name);
     functions->bytes += strlen(text);
@@ -64,7 +71,8 @@ static const char *with_includes(Arena *arena, const Part *part) {
     static const struct {
         unsigned need;
         const char *header;
-    } headers[] = {{0, "program"},
+    } headers[] = {{0, "quick_compile"},
+                   {0, "program"},
                    {0, "vector"},
                    {NEEDS_MATH_F32, "math_f32"},
                    {NEEDS_MATH_F64, "math_f64"},

@@ -32,7 +32,7 @@ static void write_level(Writer *writer, int level, Pass *pass);
 static void hoist(Writer *writer, const Expr *expr, Table *seen) {
     if (!expr->count || identity_get(seen, expr) || find_variable(writer, expr))
         return;
-    identity_put(writer->ir->arena, seen, expr, expr);
+    identity_put(writer->arena, seen, expr, expr);
     bool is_ready = !(expr->axes & ~writer->bound) && expr->passes <= writer->pass;
     bool is_named_index =
         expr->kind == EXPR_QUOTIENT || expr->kind == EXPR_MIN || expr->kind == EXPR_CHECKED;
@@ -235,7 +235,7 @@ static void finish_accumulator(Writer *writer, const Accumulator *accumulator) {
 
 static void write_pass(Writer *writer, ExprList exprs) {
     const Loops *loops = writer->loops;
-    Arena *arena = writer->ir->arena;
+    Arena *arena = writer->arena;
     Pass pass = {0};
     hoist_all(writer, NULL);
     EACH (expr, exprs) {
@@ -267,7 +267,7 @@ static void write_row(Writer *writer) {
     LIST(Store) stores = {0};
     EACH (store, nest->stores)
         if (!(store->offset->axes & nest->reduced))
-            PUSH(writer->ir->arena, stores, *store);
+            PUSH(writer->arena, stores, *store);
     write_stores(writer, stores.count, stores.items);
     writer->pass = 0;
 }
@@ -337,11 +337,13 @@ static void write_level(Writer *writer, int level, Pass *pass) {
 }
 
 Function emit_function(Ir *ir, const Target *target, const Loops *loops) {
+    Arena *arena = arena_scratch(ir->arena);
     Writer writer = {.ir = ir,
+                     .arena = arena,
                      .target = target,
                      .loops = loops,
-                     .declarations.arena = ir->arena,
-                     .code.arena = ir->arena,
+                     .declarations.arena = arena,
+                     .code.arena = arena,
                      .depth = 1,
                      .copies = 1,
                      .lanes = "LANES"};

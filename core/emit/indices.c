@@ -10,7 +10,7 @@ static const char *bracketed(Writer *writer, const Expr *index) {
 }
 
 static const char *sum_code(Writer *writer, const Expr *sum) {
-    Text text = {.arena = writer->ir->arena};
+    Text text = {.arena = writer->arena};
     for (int i = 0; i < sum->count; i++) {
         int64_t by = sum->coefficients[i];
         const char *term = index_code(writer, sum->operands[i]);
@@ -129,9 +129,9 @@ typedef struct {
 } Base;
 
 static const Base *add_base(Writer *writer, Tensor *buffer, const char *name, const Expr *offset) {
-    Base *base = NEW(writer->ir->arena, Base);
+    Base *base = NEW(writer->arena, Base);
     *base = (Base){name, offset};
-    identity_put(writer->ir->arena, &writer->pointers, buffer, base);
+    identity_put(writer->arena, &writer->pointers, buffer, base);
     return base;
 }
 
@@ -169,7 +169,7 @@ const char *address_code(Writer *writer, Tensor *buffer, const Expr *offset, int
 static void add_guards(Writer *writer, const Expr *index, Table *seen, Text *guards) {
     if (!(index->flags & HAS_GUARD) || index->kind == EXPR_CHECKED || identity_get(seen, index))
         return;
-    identity_put(writer->ir->arena, seen, index, index);
+    identity_put(writer->arena, seen, index, index);
     for (int i = 0; i < index->count; i++)
         add_guards(writer, index->operands[i], seen, guards);
     if (index->kind == EXPR_GUARDED) {
@@ -182,7 +182,7 @@ static void add_guards(Writer *writer, const Expr *index, Table *seen, Text *gua
 
 const char *guard_code(Writer *writer, const Expr *offset) {
     Table seen = {0};
-    Text guards = {.arena = writer->ir->arena};
+    Text guards = {.arena = writer->arena};
     add_guards(writer, offset, &seen, &guards);
     return guards.data;
 }

@@ -90,7 +90,7 @@ static const char *declare_lanes(Writer *writer, KilnDType dtype) {
 static void spill_computed_indices(Writer *writer, const Expr *index, Table *seen) {
     if (!(index->flags & HAS_FAULT) || !is_vector(writer, index) || identity_get(seen, index))
         return;
-    identity_put(writer->ir->arena, seen, index, index);
+    identity_put(writer->arena, seen, index, index);
     if (index->kind != EXPR_CHECKED) {
         for (int i = 0; i < index->count; i++)
             spill_computed_indices(writer, index->operands[i], seen);
@@ -151,7 +151,7 @@ static void indexed_codes(Writer *writer, const Expr *value, int copies, const c
 
 static const char *computed_code(Writer *writer, const Expr *value, int copy) {
     const Expr *last = value->operands[value->count - 1];
-    Text operands = {.arena = writer->ir->arena};
+    Text operands = {.arena = writer->arena};
     for (int i = 0; i < value->count; i++) {
         const char *operand = value_code(writer, value->operands[i], copy);
         text_print(&operands, "%s%s", i ? ", " : "", operand);
@@ -177,7 +177,7 @@ static const char *computed_code(Writer *writer, const Expr *value, int copy) {
     case EXPR_DIVISOR:
         return operands.data;
     default:
-        arena_fail(writer->ir->arena, KILN_ERROR_INTERNAL, "a value is used before its pass");
+        arena_fail(writer->arena, KILN_ERROR_INTERNAL, "a value is used before its pass");
     }
 }
 

@@ -13,7 +13,7 @@ void write_line(Writer *writer, const char *format, ...) {
 }
 
 const char *formatted(Writer *writer, const char *format, ...) {
-    Text text = {.arena = writer->ir->arena};
+    Text text = {.arena = writer->arena};
     va_list arguments;
     va_start(arguments, format);
     text_print_list(&text, format, arguments);
@@ -57,16 +57,16 @@ Variable *find_variable(const Writer *writer, const Expr *expr) {
 }
 
 Variable *new_variable(Writer *writer, const char *prefix, bool has_copies) {
-    Variable *variable = NEW(writer->ir->arena, Variable);
+    Variable *variable = NEW(writer->arena, Variable);
     *variable = (Variable){formatted(writer, "%s%d", prefix, writer->variable_count++),
                            has_copies && writer->copies > 1, true, false};
-    PUSH(writer->ir->arena, writer->in_scope, variable);
+    PUSH(writer->arena, writer->in_scope, variable);
     return variable;
 }
 
 void bind_variable(Writer *writer, const Expr *expr, Variable *variable) {
     uint64_t key = variable_key(writer, expr);
-    table_put(writer->ir->arena, &writer->variables, &key, sizeof key, variable);
+    table_put(writer->arena, &writer->variables, &key, sizeof key, variable);
 }
 
 const char *copy_name(Writer *writer, const Variable *variable, int copy) {
@@ -76,7 +76,7 @@ const char *copy_name(Writer *writer, const Variable *variable, int copy) {
 
 const char *declare_size(Writer *writer, const char *name, const char *source) {
     if (!table_get(&writer->declared, name, strlen(name))) {
-        table_put(writer->ir->arena, &writer->declared, name, strlen(name), name);
+        table_put(writer->arena, &writer->declared, name, strlen(name), name);
         text_print(&writer->declarations, "    const int64_t %s = tile->%s;\n", name, source);
     }
     return name;

@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     Ir *ir;
+    Arena *arena; /* For what the finished function does not need. */
     const Target *target;
     const Loops *loops;
     Function function;

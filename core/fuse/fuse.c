@@ -5,7 +5,9 @@
 #include "core/fuse/merge.h"
 
 enum {
-    MAX_ATTEMPTS = 8 /* For one kernel, so that a wide one takes no quadratic time. */
+    MAX_ATTEMPTS = 8, /* For one kernel, so that a wide one takes no quadratic time. */
+    /* How far a kernel may move down. Its inputs stay in memory meanwhile, and leave the cache. */
+    MAX_DELAY = 32
 };
 
 typedef struct Group Group;
@@ -57,10 +59,15 @@ static GroupList latest_of(Fusion *fusion, Group **roles, TensorList buffers, co
     return found;
 }
 
+static bool is_recent(const Fusion *fusion, const Group *group) {
+    return fusion->order.count - group->position <= MAX_DELAY;
+}
+
 /* Adds `newcomer` to `host`, which moves to the end if the newcomer reads from a later group. */
 static bool try_joining(Fusion *fusion, Group *host, Group *newcomer, int earliest) {
     bool must_move = host->position < earliest;
-    if ((must_move && host->consumer) || !merge_kernels(fusion->ir, host->kernel, newcomer->kernel))
+    if ((must_move && (host->consumer || !is_recent(fusion, host))) ||
+        !merge_kernels(fusion->ir, host->kernel, newcomer->kernel))
         return false;
     if (must_move)
         move_to_end(fusion, host);
@@ -71,7 +78,7 @@ static bool try_joining(Fusion *fusion, Group *host, Group *newcomer, int earlie
 /* Brings a producer that only `group` reads from into the group's place. */
 static void try_absorbing(Fusion *fusion, Group *group, Group *producer) {
     if (producer->has_other_consumers || current(producer->consumer) != group ||
-        !merge_kernels(fusion->ir, producer->kernel, group->kernel))
+        !is_recent(fusion, producer) || !merge_kernels(fusion->ir, producer->kernel, group->kernel))
         return;
     group->kernel = producer->kernel;
     fusion->order.items[producer->position] = NULL;

@@ -36,6 +36,8 @@ typedef struct {
     Table required; /* The requirements' margins. */
     uint32_t expr_count;
     uint32_t visit_count;
+    const Expr **collected; /* Room that each expr_collect uses again. */
+    int collected_capacity;
 } Ir;
 
 /* Needs left <= right. False if that can never hold; checked at run time unless it always does. */

@@ -115,9 +115,12 @@ static void collect(Ir *ir, const Expr *expr, ExprList *found) {
 }
 
 ExprList expr_collect(Ir *ir, int count, const Expr *const *roots) {
-    ExprList found = {0};
+    ExprList found = {ir->collected, 0, ir->collected_capacity};
     ir->visit_count++;
     for (int i = 0; i < count; i++)
         collect(ir, roots[i], &found);
-    return found;
+    ir->collected = found.items;
+    ir->collected_capacity = found.capacity;
+    return (ExprList){COPY_ARRAY(ir->arena, const Expr *, found.items, found.count), found.count,
+                      found.count};
 }

@@ -37,14 +37,6 @@ typedef struct {
 
 typedef void KernelFunction(const Tile *tile);
 
-/* Has gcc interleave the copies of an unrolled loop, as clang does unasked. Before gcc 12 the
- * attribute would also reset the flags that give the code its meaning. */
-#if __GNUC__ >= 12 && !defined(__clang__)
-#define KERNEL __attribute__((optimize("schedule-insns", "sched-pressure"))) void
-#else
-#define KERNEL void
-#endif
-
 /* The kernel returns after it, and no later step runs. */
 __attribute__((cold)) void raise_fault(const Tile *tile, int site, KilnFaultKind kind,
                                        int64_t found, int64_t expected);

@@ -2,7 +2,8 @@
 #include "core/schedule/scheduling.h"
 
 enum {
-    SPARE_SEGMENTS = 16
+    SPARE_SEGMENTS = 16,
+    MAX_DEPTH = 64
 };
 
 /* A test that changes its answer at one point of one axis. */
@@ -76,11 +77,20 @@ static Nest without_needless_guards(Ir *ir, const Nest *nest) {
     return result;
 }
 
-static Nest part_of(Ir *ir, const Nest *nest, int axis, const Expr *start, const Expr *end) {
+/* A box of a nest's axes. The nest is moved into it only once no test cuts it further, since
+ * rewriting a long cat at every halving would take far more memory. */
+typedef struct {
+    const Expr *starts[MAX_AXES];
+    const Expr *ends[MAX_AXES];
+} Box;
+
+static Nest part_of(Ir *ir, const Nest *nest, const Box *box) {
     Nest domain = *nest;
-    domain.extents[axis] = index_sub(ir, end, start);
-    const Expr **axes = shape_axes(ir, nest_shape(&domain));
-    axes[axis] = index_add(ir, axes[axis], start);
+    const Expr *axes[MAX_AXES];
+    for (int k = 0; k < nest->rank; k++) {
+        domain.extents[k] = index_sub(ir, box->ends[k], box->starts[k]);
+        axes[k] = index_add(ir, index_axis(ir, k, domain.extents[k]), box->starts[k]);
+    }
     return nest_substitute(ir, nest, domain, axes);
 }
 
@@ -90,36 +100,59 @@ typedef struct {
     int splits_left; /* Cats along different axes multiply. */
 } Segmenter;
 
-static void add_segments(Segmenter *segmenter, const Nest *whole, int depth) {
-    Ir *ir = segmenter->ir;
-    Nest nest = without_needless_guards(ir, whole);
-    nest = nest_normalise(ir, &nest);
-    Boundary boundary;
-    if (depth > 2 * MAX_AXES || segmenter->splits_left-- <= 0 ||
-        !find_boundary(ir, &nest, &boundary)) {
-        PUSH(ir->arena, segmenter->segments, nest);
-        return;
-    }
-    /* As loops of their own, the pieces of a short inner axis would cross memory at a stride. */
-    if (boundary.axis == nest.rank - 1 && write_out_axis(ir, &nest, boundary.axis)) {
-        add_segments(segmenter, &nest, depth + 1);
-        return;
-    }
+static bool next_boundary(Segmenter *segmenter, const Nest *nest, int depth, Boundary *boundary) {
+    return depth < MAX_DEPTH && segmenter->splits_left > 0 &&
+           find_boundary(segmenter->ir, nest, boundary);
+}
 
-    const Expr *extent = nest.extents[boundary.axis];
-    const Expr *edges[] = {index_number(ir, 0), boundary.at,
-                           index_offset(ir, boundary.at, boundary.test->op == OP_eq), extent};
+static void add_segments(Segmenter *segmenter, const Nest *whole, int depth);
+
+static void cut_box(Segmenter *segmenter, const Nest *nest, Box box, int depth) {
+    Ir *ir = segmenter->ir;
+    Boundary boundary;
+    if (!next_boundary(segmenter, nest, depth, &boundary)) {
+        Nest part = part_of(ir, nest, &box);
+        add_segments(segmenter, &part, depth + 1);
+        return;
+    }
+    segmenter->splits_left--;
+    int axis = boundary.axis;
+    const Expr *edges[] = {box.starts[axis], boundary.at,
+                           index_offset(ir, boundary.at, boundary.test->op == OP_eq),
+                           box.ends[axis]};
     for (int i = 1; i <= 2; i++)
-        edges[i] = index_min(ir, index_max(ir, edges[i], edges[0]), extent);
+        edges[i] = index_min(ir, index_max(ir, edges[i], edges[0]), edges[3]);
     bool answers[] = {boundary.below, true, boundary.above};
     for (int i = 0; i < COUNT_OF(answers); i++) {
         if (edges[i] == edges[i + 1])
             continue;
         Assumption assumption = {boundary.test, answers[i]};
         Rewriter rewriter = {.ir = ir, .replace = assume, .context = &assumption};
-        Nest part = nest_rewrite(&rewriter, &nest, nest);
-        part = part_of(ir, &part, boundary.axis, edges[i], edges[i + 1]);
-        add_segments(segmenter, &part, depth + 1);
+        Nest part = nest_rewrite(&rewriter, nest, *nest);
+        box.starts[axis] = edges[i];
+        box.ends[axis] = edges[i + 1];
+        cut_box(segmenter, &part, box, depth + 1);
+    }
+}
+
+static void add_segments(Segmenter *segmenter, const Nest *whole, int depth) {
+    Ir *ir = segmenter->ir;
+    Nest nest = without_needless_guards(ir, whole);
+    nest = nest_normalise(ir, &nest);
+    Boundary boundary;
+    if (!next_boundary(segmenter, &nest, depth, &boundary)) {
+        PUSH(ir->arena, segmenter->segments, nest);
+    } else if (boundary.axis == nest.rank - 1 && write_out_axis(ir, &nest, boundary.axis)) {
+        /* As loops of their own, the pieces of a short inner axis would cross memory at a stride.
+         */
+        add_segments(segmenter, &nest, depth + 1);
+    } else {
+        Box box;
+        for (int k = 0; k < nest.rank; k++) {
+            box.starts[k] = index_number(ir, 0);
+            box.ends[k] = nest.extents[k];
+        }
+        cut_box(segmenter, &nest, box, depth);
     }
 }
 
