@@ -4,7 +4,8 @@
 
 #include <stdint.h>
 
-#if defined(__AVX512F__)
+#if defined(LANES) /* The plain C target of tests/unit/product. */
+#elif defined(__AVX512F__)
 #define LANES 16
 #elif defined(__AVX2__)
 #define LANES 8
