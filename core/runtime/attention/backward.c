@@ -9,7 +9,7 @@
 
 #include "core/runtime/attention/problem.h"
 
-#define KEY_BLOCK TUNE(BKB, 128)
+#define KEY_BLOCK 256
 #define QUERY_BLOCK STAGED_LINES
 
 enum {

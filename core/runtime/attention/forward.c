@@ -6,8 +6,8 @@
 
 #include "core/runtime/attention/problem.h"
 
-#define KEY_BLOCK TUNE(FKB, 256)
-#define QUERY_BLOCK TUNE(FQB, 128)
+#define KEY_BLOCK 512
+#define QUERY_BLOCK 128
 #define KEPT_BYTES (4 << 20)
 #define THIN_QUERIES 4 /* Up to here, packing keys and values costs more than it saves. */
 

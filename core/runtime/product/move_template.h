@@ -147,6 +147,10 @@ static void add_parts(const Runs *first, int64_t parts, int64_t part_stride, cha
 #define store_elements(p, v, n) OF_TYPE(store, DTYPE)(p, v, n)
 #endif
 
+#define store_some_elements(p, v, n)                                                               \
+    __builtin_choose_expr(ELEMENT_BYTES == SUM_BYTES, store_some_sums(p, v, n),                    \
+                          store_elements(p, v, n))
+
 static void narrow(const Runs *sums, char *to, int64_t to_stride) {
     const Runs from = *sums;
     const int64_t whole = from.length / LANES * LANES;
@@ -160,10 +164,8 @@ static void narrow(const Runs *sums, char *to, int64_t to_stride) {
         if (rest && last > 0)
             store_elements(to + last * ELEMENT_BYTES, load_sums(p + last * SUM_BYTES, LANES),
                            LANES);
-        else if (rest && ELEMENT_BYTES == SUM_BYTES)
-            store_some_sums(to, load_sums(p, LANES), rest);
         else if (rest)
-            store_elements(to, load_sums(p, LANES), rest);
+            store_some_elements(to, load_sums(p, LANES), rest);
     }
 }
 

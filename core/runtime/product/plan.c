@@ -14,12 +14,12 @@
 
 #define LEVEL1_BYTES (32 << 10)
 /* Half the second-level cache of the smallest common cores with such vectors. */
-#define B_BLOCK_BYTES TUNE(B_BLOCK_BYTES, (LANES == 16 ? 512 << 10 : 256 << 10))
-#define B_KEPT_BYTES TUNE(B_KEPT_BYTES, 2 << 20)
+#define B_BLOCK_BYTES (LANES == 16 ? 512 << 10 : 256 << 10)
+#define B_KEPT_BYTES (2 << 20)
 #define A_CACHED_BYTES (16 << 20)
 #define A_SHARED_BYTES (32 << 20)
 
-#define BLOCK_ROWS TUNE(MC, 96)
+#define BLOCK_ROWS 96
 #define LEAST_ROWS 24 /* That a task should have. */
 #define FEW_ROWS (2 * TILE_ROWS)
 
@@ -53,7 +53,6 @@ static void cost_a(const Kernels *kernels, Plan *plan, const Extent *size) {
     else if (plan->method == METHOD_TILES && (!a->along || a->staged))
         plan->pack_a |=
             plan->columns > 2 * LANES && !spans_at_most(a, lesser(plan->depth, 256), LEVEL1_BYTES);
-    plan->pack_a = TUNE(PACK_A, plan->pack_a);
     double vectors = size->rows * size->step_vectors;
     if (!plan->pack_a)
         plan->a_cost = vectors * (a->along ? READ_COST : COPY_COST);
@@ -82,7 +81,7 @@ static bool should_pack_b(const Kernels *kernels, const Plan *plan) {
 }
 
 static double cost_tiles(const Kernels *kernels, Plan *plan, const Extent *size) {
-    plan->pack_b = TUNE(DIRECT_B, should_pack_b(kernels, plan));
+    plan->pack_b = should_pack_b(kernels, plan);
     if (plan->pack_b)
         plan->b_cost =
             CALL_COST + (plan->b.along
@@ -162,7 +161,6 @@ static void choose_method(const Kernels *kernels, Plan *plan) {
         if (choice % 2)
             swap_operands(plan);
     }
-    best = TUNE(CHOICE, best);
     if (best >= 2)
         swap_operands(plan);
     estimate(kernels, plan, best % 2);
@@ -177,7 +175,6 @@ static void consider_sharing_a(const Kernels *kernels, Plan *plan) {
     plan->share_a = plan->method == METHOD_TILES && plan->pack_a && plan->batches == 1 &&
                     (wide || cut) && plan->cost >= 4 * TASK_COST &&
                     plan->rows * steps <= A_SHARED_BYTES / kernels->word_bytes;
-    plan->share_a = TUNE(Z, plan->share_a);
     if (!plan->share_a)
         return;
     plan->pack_a = false;
@@ -209,7 +206,6 @@ static void split_depth(Plan *plan) {
         while (parts * blocks < wanted && 2 * parts * least_depth <= plan->depth)
             parts *= 2;
     }
-    parts = TUNE(PARTS, parts);
     plan->part_depth = depth_of_blocks(plan->depth, parts);
     plan->parts = parts > 1 ? divide_up(plan->depth, plan->part_depth) : 1;
 }
@@ -234,7 +230,7 @@ static int64_t tile_steps(const Kernels *kernels, const Plan *plan) {
 static void choose_blocks(const Kernels *kernels, Plan *plan) {
     int64_t steps = 256;
     if (plan->method == METHOD_TILES)
-        steps = TUNE(KC, tile_steps(kernels, plan)) * 4 / kernels->word_bytes;
+        steps = tile_steps(kernels, plan) * 4 / kernels->word_bytes;
     else if (plan->method == METHOD_DOTS)
         steps = plan->b.staged ? 512 : 2048;
     int64_t most = greater(steps * kernels->word_elements, 2 * LANES);
@@ -344,7 +340,7 @@ static int64_t grid_columns(const Plan *plan, const Partition *partition, int64_
             break;
         columns *= 2;
     }
-    return lesser(TUNE(X, columns), workers);
+    return lesser(columns, workers);
 }
 
 /* Cuts each matrix for the workers that share it, into `tasks` if that is cheap or if it `must`. */

@@ -5,13 +5,9 @@
 
 #include "core/runtime/product/kernels.h"
 
-#ifndef TUNE
-#define TUNE(name, value) (value)
-#endif
-
 #define MICROSECOND (LANES == 16 ? 4000.0 : 6000.0)
-#define WORKER_COST (TUNE(WORKER_COST, 2.5) * MICROSECOND) /* Less does not repay a worker. */
-#define TASK_COST (TUNE(TASK_COST, 60) * MICROSECOND)
+#define WORKER_COST (2.5 * MICROSECOND) /* Less does not repay a worker. */
+#define TASK_COST (60 * MICROSECOND)
 
 /* Work that may take two cores a millisecond is always cut into enough tasks for many. */
 #define LONG_COST (1700 * MICROSECOND)

@@ -34,6 +34,7 @@ endif()
 
 set(avx2 -mavx2 -mfma -mf16c)
 add_routine_test(avx2 avx2 100 DTYPES ${every_dtype} FLAGS ${avx2})
+set(CMAKE_EXPORT_COMPILE_COMMANDS OFF) # Once is enough for the linter.
 add_routine_test(sixteen_lanes x86-64 30 DTYPES bf16 f32 f64
                  FLAGS -Og -Wno-psabi -include ${CMAKE_CURRENT_SOURCE_DIR}/sixteen_lanes.h)
 if(NOT KILN_SANITIZE)

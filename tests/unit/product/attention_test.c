@@ -180,6 +180,16 @@ static void hide_some_rows(const Tensor *mask) {
     }
 }
 
+/* In some rows, raises one logit past where exp overflows in f32. */
+static void boost_some_keys(const Tensor *mask) {
+    for (int axis = 0; axis < mask->rank; axis++)
+        if (mask->dtype == KILN_BOOL || !mask->strides[axis])
+            return;
+    for (int64_t first = 0; first < tensor_count(mask); first += mask->sizes[3])
+        if (random_below(8) == 0)
+            set_value(tensor_element(mask, first + random_below(mask->sizes[3])), mask->dtype, 200);
+}
+
 static void compute_exactly(Trial *trial) {
     for (int i = 0; i < TENSORS; i++) {
         Tensor *tensor = &trial->tensors[i];
@@ -188,8 +198,10 @@ static void compute_exactly(Trial *trial) {
             continue;
         }
         tensor_randomise(tensor);
-        if (i == MASK)
+        if (i == MASK) {
             hide_some_rows(tensor);
+            boost_some_keys(tensor);
+        }
         trial->exact[i] = tensor_values(tensor);
     }
     double *weights = calloc((size_t)trial->is.keys + 1, sizeof *weights);
@@ -283,16 +295,44 @@ static void try_random_cases(KilnDType dtype) {
     }
 EACH_FLOAT(TEST_FLOAT)
 
-/* Several blocks on each axis, parts of every kind, and keys too many to keep. */
+/* Several blocks on each axis, and parts of every kind. */
 Test(attention, long_sequences) {
     static const Case cases[] = {{1, 1, 1, 530, 530, 32, 32, true, MASK_NONE, 0, NAN},
                                  {1, 1, 2, 200, 600, 24, 40, false, MASK_BOOL, 0.1, NAN},
                                  {1, 1, 2, 1, 5000, 64, 64, false, MASK_ADDED, 0, NAN},
                                  {1, 2, 2, 900, 40, 16, 16, true, MASK_ADDED, 0, NAN},
+                                 {1, 1, 1, 20, 1100, 8, 8, false, MASK_ADDED, 0, NAN},
+                                 {1, 1, 1, 1100, 1100, 4, 4, true, MASK_NONE, 0, NAN},
                                  {1, 1, 1, 20, 30, 8, 8, false, MASK_NONE, 1, NAN}};
     seed_random(1);
     for (size_t i = 0; i < 2 * sizeof cases / sizeof cases[0]; i++)
         try_attention(i % 2 ? KILN_F32 : KILN_BF16, cases[i / 2]);
+}
+
+Test(attention, keys_too_many_to_keep) {
+    seed_random(2);
+    try_attention(KILN_F64, (Case){1, 1, 64, 5, 1600, 24, 320, false, MASK_NONE, 0, NAN});
+}
+
+Test(attention, a_nan_query_spoils_only_its_row) {
+    enum {
+        QUERIES = 40,
+        WIDTH = 8,
+        SPOILT = 17
+    };
+    Trial trial;
+    prepare(&trial, KILN_F32, (Case){1, 1, 1, QUERIES, 600, WIDTH, WIDTH, false, MASK_NONE, 0, NAN},
+            false);
+    compute_exactly(&trial);
+    set_value(tensor_element(&trial.tensors[Q], SPOILT * WIDTH), KILN_F32, NAN);
+    memset(trial.tensors[OUT].data, 0, sizeof(float[QUERIES][WIDTH]));
+    run_routine(routines[KILN_F32][0], trial.calls[0], 2);
+    double *out = tensor_values(&trial.tensors[OUT]);
+    for (int i = 0; i < QUERIES * WIDTH; i++)
+        cr_expect(i / WIDTH == SPOILT ? isnan(out[i]) : fabs(out[i] - trial.exact[OUT][i]) < 1e-5,
+                  "element %d is %g", i, out[i]);
+    free(out);
+    release(&trial);
 }
 
 Test(attention, one_long_sequence_offers_many_tasks) {
