@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ torch = pytest.importorskip("torch")
 
 from random_graphs.case import Case  # noqa: E402
 from random_graphs.check import runs_of  # noqa: E402
+from random_graphs.emulation import CROSS_CC  # noqa: E402
 from random_graphs.reference import REFERENCES  # noqa: E402
 
 HERE = Path(__file__).parent
@@ -34,6 +36,21 @@ def test_random_graphs_and_past_finds_agree_with_pytorch():
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
 def test_random_graphs_agree_on_the_baseline_target():
     check("--seeds", 120, 140, "--target", "x86-64")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
+def test_random_graphs_agree_on_neon_under_emulation(kiln_home, monkeypatch):
+    socket = Path(kiln_home, "cross.sock")
+    options = ["--cache", socket.with_suffix(".db"), "--cc", f"aarch64={CROSS_CC}"]
+    with subprocess.Popen(["kilnd", "--listen", f"unix:{socket}", *options]) as daemon:
+        try:
+            while not socket.exists():
+                assert daemon.poll() is None
+                time.sleep(0.01)
+            monkeypatch.setenv("KILN_SERVER", f"unix:{socket}")
+            check("--seeds", 140, 160, "--target", "neon")
+        finally:
+            daemon.terminate()
 
 
 def test_every_operator_has_a_reference():

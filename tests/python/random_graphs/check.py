@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import platform
 import signal
 import traceback
 import warnings
@@ -13,6 +14,7 @@ import kiln
 from .buffers import Guarded
 from .case import OUTPUT, defined_by, is_input, packed, tag_of
 from .data import contiguous_strides
+from .emulation import EmulatedProgram
 from .evaluate import Run
 
 THREADS = (1, 2, 7)
@@ -93,7 +95,9 @@ def judge(case, index, run, call):
 
 def check(members, target=None):
     """Raises unless every (case, runs) is right. They are compiled as one graph."""
-    program = kiln.compile(str(packed([case for case, _ in members])), target=target)
+    text = str(packed([case for case, _ in members]))
+    is_foreign = target == "neon" and platform.machine() != "aarch64"
+    program = EmulatedProgram(text) if is_foreign else kiln.compile(text, target=target)
     for turn in range(2):
         indices = [turn % len(runs) for _, runs in members]
         calls = [
