@@ -98,11 +98,6 @@ static void add_symbols(Tables *tables) {
     }
 }
 
-static const Expr *whole_lines(Ir *ir, const Expr *bytes) {
-    const int64_t line = KILN_WORKSPACE_ALIGNMENT;
-    return index_scale(ir, index_ceil_div(ir, bytes, index_number(ir, line)), line);
-}
-
 /* Returns the word that holds the bytes of all the slots. */
 static int place_slots(Tables *tables) {
     Ir *ir = tables->ir;
@@ -113,8 +108,10 @@ static int place_slots(Tables *tables) {
         int bytes = word(tables, index_number(ir, 0));
         int previous = -1;
         EACH (tenant, memory->slots.items[i].tenants) {
-            int needed = word(
-                tables, index_offset(ir, whole_lines(ir, buffer_bytes(ir, *tenant)), SLOT_STAGGER));
+            int needed = word(tables, index_offset(ir,
+                                                   index_round_up(ir, buffer_bytes(ir, *tenant),
+                                                                  KILN_WORKSPACE_ALIGNMENT),
+                                                   SLOT_STAGGER));
             if (needed != previous)
                 bytes = size_rule(&tables->sizes, SIZE_GREATER, bytes, needed);
             previous = needed;

@@ -28,6 +28,14 @@ static const Expr *lane_stride(Writer *writer, const Expr *index) {
     return index_stride(writer->ir, index, writer->loops->vector_axis);
 }
 
+/* A stash has room for a tail's idle lanes. */
+static const char *lanes_of(const Writer *writer, const Tensor *buffer) {
+    EACH (stash, writer->loops->stashes)
+        if (stash->place->tensor == buffer)
+            return "LANES";
+    return writer->lanes;
+}
+
 static const char *shuffled_load_code(Writer *writer, const char *dtype, const char *address,
                                       int64_t stride) {
     writer->function.needs |= NEEDS_INTERLEAVE;
@@ -43,7 +51,7 @@ static const char *load_code(Writer *writer, const Expr *load, const Expr *strid
     if (index_is(stride, 0))
         code = formatted(writer, "broadcast_%s(%s)", dtype, address);
     else if (index_is(stride, 1))
-        code = formatted(writer, "load_%s(%s, %s)", dtype, address, writer->lanes);
+        code = formatted(writer, "load_%s(%s, %s)", dtype, address, lanes_of(writer, load->tensor));
     else if (fills_lanes(writer) && loads_by_shuffles(load->tensor->dtype, stride))
         code = shuffled_load_code(writer, dtype, address, stride->number);
     else
@@ -246,7 +254,7 @@ static void write_store(Writer *writer, const Store *store) {
         const char *address = address_code(writer, store->buffer, store->offset, copy);
         if (!is_wide || index_is(stride, 1))
             write_line(writer, "store_%s(%s, %s, %s);", dtype, address, value,
-                       is_wide ? writer->lanes : "1");
+                       is_wide ? lanes_of(writer, store->buffer) : "1");
         else
             write_line(writer, "store_strided_%s(%s, %s, %s, %s);", dtype, address,
                        index_code(writer, stride), value, writer->lanes);

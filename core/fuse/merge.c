@@ -201,7 +201,7 @@ bool reduction_splits(const Nest *nest) {
         may_be_long |= nest->reduced & axis_bit(k) && !index_is_number(nest->extents[k]);
 
     if (nest->reduced & axis_bit(nest->rank - 1))
-        return rows < 64 && (may_be_long || length >= (rows < 8 ? 16384 : 262144));
+        return rows < 64 && (may_be_long || rows * length >= (rows < 8 ? 32768 : 1 << 20));
     /* Down columns. */
     if (nest_revisits_rows(nest))
         return length > 64 && rows * length > 65536 && (rows < 1024 || length > 1024);

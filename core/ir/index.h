@@ -23,6 +23,7 @@ const Expr *index_scale(Ir *ir, const Expr *index, int64_t by);
 const Expr *index_div(Ir *ir, const Expr *left, const Expr *right);
 const Expr *index_mod(Ir *ir, const Expr *left, const Expr *right);
 const Expr *index_ceil_div(Ir *ir, const Expr *left, const Expr *right);
+const Expr *index_round_up(Ir *ir, const Expr *index, int64_t multiple);
 const Expr *index_min(Ir *ir, const Expr *left, const Expr *right);
 const Expr *index_max(Ir *ir, const Expr *left, const Expr *right);
 const Expr *index_product(Ir *ir, int count, const Expr *const *factors);

@@ -184,3 +184,7 @@ const Expr *index_mod(Ir *ir, const Expr *left, const Expr *right) {
 const Expr *index_ceil_div(Ir *ir, const Expr *left, const Expr *right) {
     return index_div(ir, index_add(ir, left, index_offset(ir, right, -1)), right);
 }
+
+const Expr *index_round_up(Ir *ir, const Expr *index, int64_t multiple) {
+    return index_scale(ir, index_ceil_div(ir, index, index_number(ir, multiple)), multiple);
+}

@@ -144,7 +144,7 @@ typedef struct {
 } Program;
 
 #define PROGRAM_OBJECT(target_name)                                                                \
-    .object.abi_version = KILN_ABI_VERSION, .object.target = target_name,                          \
+    .object.abi_version = KILN_ABI_VERSION, .object.target = {target_name},                        \
     .object.bind = program_bind, .object.run = program_run
 
 int program_bind(const KilnObject *self, const KilnView *inputs, int32_t workers, int64_t *plan,

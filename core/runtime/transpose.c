@@ -6,6 +6,8 @@
 #include "core/runtime/sizes.h"
 #include "core/runtime/vector/target.h"
 
+#include <stdbool.h>
+
 #define TIMES_2(f, i, x) f(i, x), f((i) + 1, x)
 #define TIMES_4(f, i, x) TIMES_2(f, i, x), TIMES_2(f, (i) + 2, x)
 #define TIMES_8(f, i, x) TIMES_4(f, i, x), TIMES_4(f, (i) + 4, x)
@@ -116,8 +118,15 @@ OUT_OF_LINE void transpose(char *to, int64_t to_stride, const char *from, int64_
         block_columns = to_stride == rows ? columns - divide_up(side - rows, rows) : 0;
         block_columns = block_columns < side ? 0 : block_columns;
     }
-    (block_rows >= 2 * side ? methods->tall_blocks : methods->blocks)(
-        to, to_stride, from, from_stride, block_rows, block_columns);
+    /* Rows that share a few cache sets evict each other, so each strip is finished in turn. */
+    bool rows_collide = from_stride * methods->bytes % 1024 == 0 && columns >= 2 * side;
+    int64_t strip = rows_collide ? greater(side, 8) : block_rows;
+    for (int64_t top = 0, height = 0; top < block_rows; top += height) {
+        height = block_rows - top < 2 * strip ? block_rows - top : strip;
+        (height >= 2 * side ? methods->tall_blocks : methods->blocks)(
+            to + top * methods->bytes, to_stride, from + top * from_stride * methods->bytes,
+            from_stride, height, block_columns);
+    }
     if (block_rows < rows)
         methods->elements(to + block_rows * methods->bytes, to_stride,
                           from + block_rows * from_stride * methods->bytes, from_stride,

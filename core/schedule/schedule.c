@@ -66,7 +66,7 @@ static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest)
             nest = split_reduction(ir, loops);
         AccessList accesses = nest_accesses(ir, &loops->nest);
         add_stages(ir, loops);
-        plan_passes(ir, loops);
+        plan_passes(ir, scheduler->target, loops);
         plan_prefetches(ir, loops);
         add_to_step(scheduler, loops, accesses);
         if (!loops->splits)

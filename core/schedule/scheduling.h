@@ -32,7 +32,7 @@ Nest split_reduction(Ir *ir, Loops *loops);
 
 /* scratch.c */
 Tensor *add_local(Ir *ir, Loops *loops, KilnDType dtype, const Expr *count);
-void plan_passes(Ir *ir, Loops *loops);
+void plan_passes(Ir *ir, const Target *target, Loops *loops);
 void plan_prefetches(Ir *ir, Loops *loops);
 
 enum {

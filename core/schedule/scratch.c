@@ -13,10 +13,9 @@ enum {
 Tensor *add_local(Ir *ir, Loops *loops, KilnDType dtype, const Expr *count) {
     Tensor *local = tensor_memory(ir, TENSOR_LOCAL, dtype, (Shape){1, &count}, NULL);
     local->offset = loops->scratch_bytes;
-    const Expr *lines = index_ceil_div(ir, index_scale(ir, count, dtype_info[dtype].bytes),
-                                       index_number(ir, KILN_WORKSPACE_ALIGNMENT));
+    const Expr *bytes = index_scale(ir, count, dtype_info[dtype].bytes);
     loops->scratch_bytes =
-        index_add(ir, loops->scratch_bytes, index_scale(ir, lines, KILN_WORKSPACE_ALIGNMENT));
+        index_add(ir, loops->scratch_bytes, index_round_up(ir, bytes, KILN_WORKSPACE_ALIGNMENT));
     return local;
 }
 
@@ -78,7 +77,8 @@ static int visit(Stasher *stasher, const Expr *expr) {
     return progress->cost;
 }
 
-static void lay_out_stashes(Stasher *stasher) {
+/* Rows are padded to whole vectors, since a load waits long for the pieces of a partial store. */
+static void lay_out_stashes(Stasher *stasher, int lanes) {
     Ir *ir = stasher->ir;
     const Loops *loops = stasher->loops;
     stasher->count = index_number(ir, 1);
@@ -89,12 +89,15 @@ static void lay_out_stashes(Stasher *stasher) {
             break;
         const Expr *place =
             index_sub(ir, index_axis(ir, k, loops->nest.extents[k]), loops_begin(ir, loops, k));
-        stasher->count = index_mul(ir, stasher->count, tile_size(loops, k));
-        stasher->offset = index_add(ir, index_mul(ir, stasher->offset, tile_size(loops, k)), place);
+        const Expr *size = tile_size(loops, k);
+        if (k == loops->vector_axis)
+            size = index_round_up(ir, size, lanes);
+        stasher->count = index_mul(ir, stasher->count, size);
+        stasher->offset = index_add(ir, index_mul(ir, stasher->offset, size), place);
     }
 }
 
-void plan_passes(Ir *ir, Loops *loops) {
+void plan_passes(Ir *ir, const Target *target, Loops *loops) {
     const Nest *nest = &loops->nest;
     EACH (store, nest->stores) {
         int passes = store->value->passes + ((store->offset->axes & nest->reduced) != 0);
@@ -104,7 +107,7 @@ void plan_passes(Ir *ir, Loops *loops) {
         return;
 
     Stasher stasher = {.ir = ir, .loops = loops};
-    lay_out_stashes(&stasher);
+    lay_out_stashes(&stasher, target->lanes);
     stasher.threshold =
         index_estimate(stasher.count) > LONG_ROW_POINTS ? LONG_ROW_STASH_COST : STASH_COST;
     ExprList exprs = nest_exprs(ir, nest);

@@ -8,8 +8,9 @@ enum {
     TILE_INSTRUCTIONS = 8192,
     LEAST_TILE_POINTS = 1024,
     MOST_TILE_POINTS = 16384,
+    STRIP_POINTS = 512,      /* Of columns that are summed in chunks. */
     STAGED_POINTS = 4096,    /* All stages together stay well inside the L1 cache. */
-    STAGED_COLUMN_TILE = 32, /* Whole cache lines of all but the narrowest types. */
+    STAGED_COLUMN_TILE = 64, /* Whole cache lines of every type. */
     LEAST_COLUMN_CHUNK = 32  /* Rows summed in registers before a partial sum is stored. */
 };
 
@@ -95,7 +96,8 @@ void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
         cover_stages(&tiler, step);
 
     AxisMask vector = loops->vector_axis >= 0 ? axis_bit(loops->vector_axis) : 0;
-    fill(&tiler, vector, goal, step);
+    bool is_strip = loops->splits && !(vector & nest->reduced);
+    fill(&tiler, vector, is_strip ? index_number(ir, STRIP_POINTS) : goal, step);
     if (loops->splits) {
         const Expr *least =
             index_scale(ir, tiler.points, vector & nest->reduced ? 1 : LEAST_COLUMN_CHUNK);
