@@ -72,6 +72,14 @@ def test_an_updated_input_is_not_read_again_by_the_backward_pass():
     assert_agrees(f, (trained(7), randn(7)))
 
 
+def test_a_differentiable_input_may_be_updated():
+    def f(y):
+        return y.add_(1) * y
+
+    subject = compiled(f)
+    assert_agrees(lambda x: f(x.sin()), (trained(7),), subject=lambda x: subject(x.sin()))
+
+
 def test_an_update_invalidates_what_autograd_saved():
     x, w = randn(4), trained(4)
     loss = (x * w).sum()

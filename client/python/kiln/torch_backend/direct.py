@@ -64,20 +64,18 @@ def _differentiable(
         ctx.numbers = results[saved_end:]
         if constant:
             outputs = (results[position] for position in constant)
-            ctx.mark_non_differentiable(*(each for each in outputs if isinstance(each, Tensor)))
+            internals.mark_constant(ctx, [each for each in outputs if isinstance(each, Tensor)])
         return tuple(results[:count])
 
     def backward_pass(ctx: Any, *grads: Tensor) -> Any:
         if torch.is_grad_enabled():
-            return _NoSecondDerivative.apply(backward_pass, ctx, _ANCHOR, *grads)
+            # Gradients depend on saved tensors too, so they need a node whatever `grads` require.
+            anchor = torch.empty(0, device="cpu", requires_grad=True)
+            return _NoSecondDerivative.apply(backward_pass, ctx, anchor, *grads)
         tangents = [grads[position].contiguous() for position in varying]
         return tuple(run_backward(*ctx.numbers, *ctx.saved_tensors, *tangents))
 
     return internals.autograd_function(forward_pass, backward_pass)
-
-
-# Gradients depend on saved tensors too, so they need a node even if no argument requires one.
-_ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
 
 
 class _NoSecondDerivative(torch.autograd.Function):

@@ -82,14 +82,16 @@ def composites_replaced(replacements: Mapping[Operator, Function]) -> Iterator[N
     """Replace composite operators above autograd, where decompositions do not reach.
 
     Only tracing consults these kernels, and Dynamo's lock admits one trace at a time.
-    A replacement declines by returning NotImplemented.
+    A replacement declines by returning NotImplemented, or by asking about a size that data decides.
     """
     key = torch._C.DispatchKey.CompositeImplicitAutograd
 
     def kernel(op: Operator, replacement: Function) -> Function:
         def run(*args: Any, **kwargs: Any) -> Any:
-            applies = _is_plain_trace([*args, *kwargs.values()])
-            result = replacement(*args, **kwargs) if applies else NotImplemented
+            result = NotImplemented
+            if _is_plain_trace([*args, *kwargs.values()]):
+                with contextlib.suppress(symbolic_shapes.GuardOnDataDependentSymNode):
+                    result = replacement(*args, **kwargs)
             return op._op_dk(key, *args, **kwargs) if result is NotImplemented else result
 
         return run
@@ -144,6 +146,17 @@ def is_backward(node: fx.Node) -> bool:
 
 def is_tangent(node: fx.Node) -> bool:
     return node.op == "placeholder" and "tangents" in str(node.target)
+
+
+def updated_inputs(joint: fx.Graph) -> set[fx.Node]:
+    """Those that the forward graph overwrites, and those that AOTAutograd does after it."""
+    results = joint.output_node().meta.get("desc", [])
+    later = [each.mutated_input for each in results if hasattr(each, "mutated_input")]
+    updates = joint.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    inputs = joint.find_nodes(op="placeholder")
+    return {n.all_input_nodes[0] for n in updates} | {
+        n for n in inputs if n.meta.get("desc") in later
+    }
 
 
 def is_checkpointed(node: fx.Node) -> bool:
@@ -328,6 +341,12 @@ def autograd_function(forward: Function, backward: Function) -> Function:
     function._backward_cls.apply = hidden_from_dynamo(backward)
     apply: Function = super(torch.autograd.Function, function).apply
     return apply
+
+
+def mark_constant(ctx: Any, outputs: list[Tensor]) -> None:
+    """They get no gradient, not even one of zeros."""
+    ctx.mark_non_differentiable(*outputs)
+    ctx._materialize_non_diff_grads = False
 
 
 def hidden_from_dynamo(function: _F) -> _F:

@@ -14,7 +14,7 @@ from kiln.torch_backend.builder import Builder, require, require_representable
 from kiln.torch_backend.report import Fallback
 from kiln.torch_backend.rules import RULES
 from kiln.torch_backend.sizes import Sizes, Unsupported
-from kiln.torch_backend.values import Value, leaves
+from kiln.torch_backend.values import NUMBERS, Value, leaves
 
 aten = torch.ops.aten
 
@@ -46,6 +46,7 @@ class Graph:
         self.fallbacks: list[Fallback] = []
         self._module = module
         self._read: dict[fx.Node, Any] = {}
+        self._from_data: set[fx.Node] = set()  # numbers that tensors' contents decide
         self._names = (f"v{number}" for number in itertools.count())
 
         placeholders = module.graph.find_nodes(op="placeholder")
@@ -84,12 +85,24 @@ class Graph:
             value.example = value.constant if value.example is None else value.example
             self._inline_if_scalar(value)
             self.values.append(value)
-        elif self._size_of(node, None) is not None and not node.is_impure():
+        elif self._is_number_from_data(node):
+            # Assertions may equate it with another size, and must see its real value.
+            self._from_data.add(node)
+            args = fx.node.map_arg(node.args, lambda n: self._read.get(n) or self._arguments(n))
+            self._add(self._new_value(node, node.target, *args), node)
+        elif self._size_of(node, None) is not None:
             pass
         elif not (node.target in SPLITS and self._read_split(node)):
             value = self._new_value(node, node.target, *self._arguments(node.args))
             value.kwargs = dict(self._arguments(node.kwargs))
             self._add(value, node)
+
+    def _is_number_from_data(self, node: fx.Node) -> bool:
+        sources = node.all_input_nodes
+        return isinstance(node.meta.get("val"), NUMBERS) and (
+            node.target is aten._local_scalar_dense.default
+            or any(each in self._from_data or "unbacked_bindings" in each.meta for each in sources)
+        )
 
     def _inline_if_scalar(self, value: Value) -> None:
         if not value.is_tensor or value.constant.numel() != 1:
@@ -137,6 +150,7 @@ class Graph:
 
     def _translate(self, value: Value, node: fx.Node) -> None:
         require(value.target in RULES, "Kiln has no such operator")
+        require(not node.meta.get("unbacked_bindings"), "the size of its result depends on data")
         require(any(isinstance(each, torch.Tensor) for each in leaves(value.example)), "no tensor")
         for each in (value, *value.inputs):
             if each.translation is None:

@@ -15,7 +15,7 @@ from kiln.torch_backend import custom_ops, internals, randomness
 from kiln.torch_backend.cut import Network
 from kiln.torch_backend.reader import SPLITS
 from kiln.torch_backend.rules import RULES
-from kiln.torch_backend.values import estimated_elements, leaves
+from kiln.torch_backend.values import NUMBERS, estimated_elements, leaves
 
 aten = torch.ops.aten
 
@@ -63,7 +63,7 @@ def partition(
             forward.add(node)
     backward = _ancestors(outputs[num_fwd_outputs:], forward)
 
-    saved = _Costs(forward, backward, outputs, num_fwd_outputs).cheapest_to_save(graph)
+    saved = _Costs(graph, forward, backward, num_fwd_outputs).cheapest_to_save(graph)
     numbers = [node for node in saved if _is_number(node)]
     tensors = [node for node in saved if not _is_number(node)]
     forward_module, backward_module = internals.split_joint(
@@ -92,7 +92,7 @@ def _is_ordinary(node: fx.Node) -> bool:
 
 
 def _is_number(node: fx.Node) -> bool:
-    return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int)
+    return isinstance(node.meta.get("val"), NUMBERS)
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -149,15 +149,16 @@ def _bytes(node: fx.Node) -> int:
 
 class _Costs:
     def __init__(
-        self, forward: set[fx.Node], backward: set[fx.Node], outputs: list[Any], count: int
+        self, graph: fx.Graph, forward: set[fx.Node], backward: set[fx.Node], count: int
     ) -> None:
         self.forward = forward
+        outputs = list(leaves(graph.output_node().args))
         gradients = [node for node in outputs[count:] if isinstance(node, fx.Node)]
         read = {each for node in backward for each in node.all_input_nodes}
         self.needed = forward & read.union(gradients)
-        self.updated = {node.args[0] for node in forward if node.target is aten.copy_.default}
-        self.visible = {_base(node) for node in outputs[:count] if isinstance(node, fx.Node)}
-        self.written_forward = self._written(forward) | self.visible
+        self.updated = internals.updated_inputs(graph)
+        visible = {_base(node) for node in outputs[:count] if isinstance(node, fx.Node)}
+        self.written_forward = self._written(forward) | visible
         self.written_backward = self._written(backward)
 
     @staticmethod

@@ -11,6 +11,8 @@ import torch
 from kiln.torch_backend import internals
 from kiln.torch_backend.sizes import Size, Sizes
 
+NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+
 
 @dataclass
 class Translation:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from kiln.torch_backend.builder import Builder, computed_as, require, require_sizes, rule
+from kiln.torch_backend.sizes import combine
 from kiln.torch_backend.values import Value
 
 aten = torch.ops.aten
@@ -39,7 +40,7 @@ def index_select(k: Builder, x: Value, dim: int, index: Value) -> Any:
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(k: Builder, x: Value, indices: list[Value | None]) -> Any:
-    require(not any(map(_is_mask, indices)), "the result's size depends on a mask")
+    require(not any(map(_is_mask, indices)), "it selects by a mask")
     return k.index(x, indices)
 
 
@@ -93,6 +94,18 @@ def masked_scatter(k: Builder, x: Value, mask: Value, source: Value) -> Any:
     chosen = k.flatten(k.expand(mask, k.shape))
     positions = k.where(chosen, k.sub(k.cumsum(chosen, 0), 1), 0)
     return k.where(mask, k.reshape(k.index(k.flatten(source), [positions]), k.shape), x)
+
+
+@rule(aten.masked_scatter_backward)
+def masked_scatter_backward(k: Builder, grad: Value, mask: Value, shape: Any) -> Any:
+    """The elements that were not chosen go to one spare position at the end."""
+    count = k.value.sizes[k.value.example.numel()]
+    chosen = k.flatten(k.expand(mask, grad.shape))
+    positions = k.where(chosen, k.sub(k.cumsum(chosen, 0), 1), count)
+    padded = k.index_put(
+        k.full([combine("({} + 1)", count)], 0, k.dtype), [positions], k.flatten(grad)
+    )
+    return k.reshape(k.narrow(padded, 0, 0, count), k.shape)
 
 
 @rule(aten.replication_pad1d_backward, aten.replication_pad2d_backward)
