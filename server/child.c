@@ -81,33 +81,26 @@ static void limit_memory(const ChildTask *task) {
 typedef struct {
     const ChildTask *task;
     bool explain;
+    Text canonical; /* Empty unless the input is an alias. */
     Compilation compilation;
 } Lowering;
-
-/* An object is shared by all graphs that differ only in names, so none may leave a trace in it. */
-static void forget_names(Graph *graph) {
-    EACH (name, graph->value_names)
-        *name = NULL;
-    EACH (name, graph->symbol_names)
-        *name = NULL;
-    EACH (input, graph->inputs)
-        input->position = (Position){0};
-    EACH (node, graph->nodes)
-        node->position = (Position){0};
-    EACH (output, graph->outputs)
-        output->position = (Position){0};
-}
 
 static void lower_input(Arena *arena, void *context) {
     Lowering *lowering = context;
     Bytes input = map_input();
     Graph *graph = graph_decode(arena, input.data, input.size);
-    if (!lowering->explain)
-        forget_names(graph);
+    if (!lowering->explain) {
+        /* Only the canonical form is ever compiled, so no name can leave a trace in an object. */
+        Text canonical = graph_encode(arena, graph, false);
+        if (canonical.length != input.size || memcmp(canonical.data, input.data, input.size) != 0) {
+            lowering->canonical = canonical;
+            return;
+        }
+    }
     lowering->compilation = core_compile(arena, graph, lowering->task->target, lowering->explain);
 }
 
-/* Writes the header. The compilation is empty if the graph was refused. */
+/* Writes the header. The compilation is empty if the graph was refused or is an alias. */
 static Compilation lower(const ChildTask *task, bool explain) {
 #ifndef __SANITIZE_ADDRESS__ /* Whose shadow memory alone is past any limit. */
     limit_memory(task);
@@ -120,7 +113,9 @@ static Compilation lower(const ChildTask *task, bool explain) {
                   "lowering the graph needs more memory than --compile-memory allows (%zu MiB)",
                   (size_t)(task->memory_limit >> 20));
     header.unit_count = lowering.compilation.units.count;
+    header.is_alias = lowering.canonical.length;
     write_all(CHILD_OUTPUT, &header, sizeof header);
+    write_all(CHILD_OUTPUT, lowering.canonical.data, lowering.canonical.length);
     return lowering.compilation;
 }
 

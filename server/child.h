@@ -37,6 +37,8 @@ struct ChildTask {
 typedef struct {
     KilnError error;
     int unit_count;
+    bool is_alias; /* The graph has names, or another spelling: its canonical form follows instead.
+                    */
 } LoweredHeader;
 
 typedef struct {

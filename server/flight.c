@@ -18,20 +18,20 @@ bool flight_is_wanted(const Flight *flight) {
     return false;
 }
 
-static void tell_waiters(Flight *flight, Outcome outcome) {
+void flight_pass_on(Flight *flight, const Outcome *outcome) {
     Server *server = flight->server;
     tdelete(flight, &server->flights, compare_keys);
     server->flight_count--;
-    if (outcome.blob && flight->recipe->kind)
-        memory_cache_put(server->memory, &flight->key, outcome.blob);
+    if (outcome->blob && flight->recipe->kind)
+        memory_cache_put(server->memory, &flight->key, outcome->blob);
     if (flight->claim)
-        fleet_settle(flight->claim, outcome.was_cached ? NULL : outcome.blob);
+        fleet_settle(flight->claim, NULL);
 
     /* Unless it has a `release`, a waiter may free the record that holds the flight. */
     void (*release)(Flight *) = flight->recipe->release;
     for (Waiter *waiter = STAILQ_FIRST(&flight->waiters), *next; waiter; waiter = next) {
         next = STAILQ_NEXT(waiter, link);
-        waiter->done(waiter, &outcome);
+        waiter->done(waiter, outcome);
     }
     if (release)
         release(flight);
@@ -45,7 +45,10 @@ static void keep(const Flight *flight, Blob *blob) {
 
 void flight_land(Flight *flight, Blob *made, const KilnError *error) {
     keep(flight, made);
-    tell_waiters(flight, (Outcome){.blob = made, .error = error});
+    if (flight->claim)
+        fleet_settle(flight->claim, made);
+    flight->claim = NULL;
+    flight_pass_on(flight, &(Outcome){.blob = made, .error = error});
 }
 
 static void on_claim_decided(void *context, Blob *found) {
@@ -56,7 +59,7 @@ static void on_claim_decided(void *context, Blob *found) {
     }
     flight->server->stats.shared_hits++;
     keep(flight, found);
-    tell_waiters(flight, (Outcome){.blob = found, .was_cached = true});
+    flight_pass_on(flight, &(Outcome){.blob = found, .was_cached = true});
 }
 
 static void look_on_disk(DiskErrand *errand, Store *store) {
@@ -68,7 +71,7 @@ static void on_looked(DiskErrand *errand) {
     Flight *flight = CONTAINER_OF(errand, Flight, lookup);
     Blob *found = flight->found;
     if (found)
-        tell_waiters(flight, (Outcome){.blob = found, .was_cached = true});
+        flight_pass_on(flight, &(Outcome){.blob = found, .was_cached = true});
     else if (flight->recipe->is_fleet_wide && flight->server->shared)
         flight->claim = fleet_claim(flight->server, &flight->key, on_claim_decided, flight);
     else

@@ -49,6 +49,9 @@ void flight_start(Flight *flight, Waiter *first);
 /* Caches what was made, and tells the waiters. One of `made` and `error` is null. */
 void flight_land(Flight *flight, Blob *made, const KilnError *error);
 
+/* Tells the waiters what came of another flight, which has seen to the disk and the fleet. */
+void flight_pass_on(Flight *flight, const Outcome *outcome);
+
 /* False if everyone who asked for it has hung up. */
 bool flight_is_wanted(const Flight *flight);
 

@@ -26,8 +26,9 @@ struct Job {
     Share *share;
     bool is_admitted;
     uint64_t number;
-    Step step;   /* Lowering, and later linking. */
-    int lowered; /* The file that holds the units' sources, or -1. */
+    Step step;    /* Lowering, and later linking. */
+    Waiter alias; /* For the job of its canonical form, if the graph came in another. */
+    int lowered;  /* The file that holds the units' sources, or -1. */
     Part *parts;
     int part_count;
     int parts_awaited;
@@ -230,6 +231,30 @@ static void compile_units(Job *job, int output, int unit_count) {
     await_one_less(job);
 }
 
+static void on_canonical_outcome(Waiter *waiter, const Outcome *outcome) {
+    flight_pass_on(&CONTAINER_OF(waiter, Job, alias)->flight, outcome);
+}
+
+static void follow_alias(Job *job, Blob *canonical) {
+    Server *server = job->flight.server;
+    share_return_job(job->share);
+    job->is_admitted = false;
+    job->alias = (Waiter){.share = job->share, .done = on_canonical_outcome};
+
+    Request request = {.kind = REQUEST_COMPILE,
+                       .target = job->flight.target,
+                       .graph = {canonical->bytes, canonical->size}};
+    Digest key = job_key(server, &request);
+    Blob *object = blob_retain(memory_cache_get(server->memory, &key));
+    if (object)
+        flight_pass_on(&job->flight, &(Outcome){.blob = object, .was_cached = true});
+    else if (!flight_join(server, &key, &job->alias) &&
+             job_start(server, &request, &key, job->share, &job->alias, &job->error))
+        flight_pass_on(&job->flight, &(Outcome){.error = &job->error});
+    blob_release(object);
+    blob_release(canonical);
+}
+
 static void on_lowered(Step *step, int output, const KilnError *error) {
     Job *job = CONTAINER_OF(step, Job, step);
     LoweredHeader header;
@@ -242,6 +267,8 @@ static void on_lowered(Step *step, int output, const KilnError *error) {
         finish(job, NULL, &header.error);
     else if (is_explaining(job))
         finish(job, memory_file_read(output, sizeof header), NULL);
+    else if (header.is_alias)
+        follow_alias(job, memory_file_read(output, sizeof header));
     else
         compile_units(job, output, header.unit_count);
 }

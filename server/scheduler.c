@@ -46,7 +46,9 @@ static bool goes_before(const Step *step, const Step *other) {
         return mine->parent->last_turn < theirs->parent->last_turn;
     if (mine->last_turn != theirs->last_turn)
         return mine->last_turn < theirs->last_turn;
-    return step->order < other->order;
+    if (step->order != other->order)
+        return step->order < other->order;
+    return step->task.size > other->task.size; /* A job's longest unit should not start last. */
 }
 
 static Step *take_next(Scheduler *scheduler) {

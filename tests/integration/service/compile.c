@@ -89,13 +89,14 @@ Test(compile, graphs_in_flight_together_compile_a_shared_unit_once) {
     daemon_stop(&daemon);
 }
 
-Test(compile, no_name_leaves_a_trace_in_the_object) {
+Test(compile, names_neither_count_nor_leave_a_trace_in_the_object) {
     Daemon daemon = {0};
     daemon_start(&daemon);
     Mock mock = daemon_connect(&daemon);
-    Span plain = mock_compile(&mock, 1).object;
     Answer named = mock_ask(&mock, (Ask){.graph = adder_graph(1, "kiln_object")});
-    cr_assert(!named.status && same(named.object, plain), "%s", named.error);
+    Span plain = mock_compile(&mock, 1).object;
+    cr_assert(!named.status && !named.cached && same(named.object, plain), "%s", named.error);
+    cr_assert(mock_ask(&mock, (Ask){.graph = adder_graph(1, "apples")}).cached);
 
     const char *names[] = {"*/ int x; /*", "\"\n#error oops\n", "%s%n", "$(reboot)", "a\\"};
     for (size_t i = 0; i < sizeof names / sizeof names[0]; i++) {
@@ -104,6 +105,13 @@ Test(compile, no_name_leaves_a_trace_in_the_object) {
                       same(named.object, plain),
                   "%s: %s", names[i], named.error);
     }
+    cr_assert_eq(mock_stat(&mock, "compiles"), 1);
+    daemon_stop(&daemon);
+
+    daemon_start(&daemon);
+    mock = daemon_connect(&daemon);
+    cr_assert(mock_ask(&mock, (Ask){.graph = adder_graph(1, "pears")}).cached);
+    cr_assert_eq(cc_calls(&daemon), 0);
     daemon_stop(&daemon);
 }
 
