@@ -31,6 +31,13 @@ static bool is_reduced(const Side *side) {
     return side->nest->reduced & axis_bit(side->axis);
 }
 
+/* Null unless `part` divides `whole`. Sizes that a requirement makes equal count as equal. */
+static const Expr *times_within(Ir *ir, const Expr *whole, const Expr *part) {
+    if (index_proves_at_most(ir, whole, part) && index_proves_at_most(ir, part, whole))
+        return index_number(ir, 1);
+    return index_exact_div(ir, whole, part);
+}
+
 /* The extent of the next common axis, or null if the two do not line up. */
 static const Expr *next_extent(Ir *ir, const Side *left, const Side *right) {
     if (is_unmatched(left) || is_unmatched(right))
@@ -38,9 +45,9 @@ static const Expr *next_extent(Ir *ir, const Side *left, const Side *right) {
     if (left->axis < 0 || right->axis < 0 ||
         (left->nest->reduced && right->nest->reduced && is_reduced(left) != is_reduced(right)))
         return NULL;
-    if (index_exact_div(ir, left->remaining, right->remaining))
+    if (times_within(ir, left->remaining, right->remaining))
         return right->remaining;
-    return index_exact_div(ir, right->remaining, left->remaining) ? left->remaining : NULL;
+    return times_within(ir, right->remaining, left->remaining) ? left->remaining : NULL;
 }
 
 /* The coarsest axes of which each side's are runs, innermost first. */
@@ -58,7 +65,7 @@ static bool refine(Ir *ir, Side sides[2], Nest *reversed) {
             if (!takes_part)
                 continue;
             reversed->reduced |= is_reduced(side) ? axis_bit(reversed->rank) : 0;
-            side->remaining = index_exact_div(ir, side->remaining, extent);
+            side->remaining = times_within(ir, side->remaining, extent);
             if (index_is(side->remaining, 1))
                 advance(side);
         }

@@ -25,16 +25,22 @@ static void count_reads(Lowering *lowering, const Tensor *reader) {
         through = lowering->usage[reader->id];
     bool is_cat = reader->body->kind == EXPR_APPLY && reader->body->op == OP_where &&
                   reader->body->operands[0]->kind == EXPR_TEST;
+    AxisMask all_axes = 0;
+    for (int k = 0; k < reader->domain.rank; k++)
+        all_axes |= index_is(reader->domain.sizes[k], 1) ? 0 : axis_bit(k);
     ExprList exprs = expr_collect(lowering->ir, 1, &reader->body);
     EACH (expr, exprs) {
         if ((*expr)->kind != EXPR_READ)
             continue;
         const Tensor *source = (*expr)->tensor;
         double share = estimated_count(reader->domain) / estimated_count(source->shape);
-        add_uses(&lowering->usage[source->id], through.uses,
-                 through.reuse * (is_cat ? fmin(1, share) : share), through.feeds_call);
+        /* Symbolic sizes that must be equal may still have different estimates. */
+        if (is_cat || ((*expr)->axes == all_axes && !((*expr)->flags & (HAS_QUOTIENT | HAS_FAULT))))
+            share = fmin(1, share);
+        add_uses(&lowering->usage[source->id], through.uses, through.reuse * share,
+                 through.feeds_call);
         lowering->usage[source->id].is_broadcast |=
-            (share > 1 && !is_cat) ||
+            share > 1 ||
             (share == 1 && !reader->reduced && lowering->usage[reader->id].is_broadcast);
     }
 }
