@@ -42,6 +42,13 @@ static inline int64_t batch_count(const KilnView *view, int axes) {
     return count;
 }
 
+/* The last batch axis that is longer than 1, or -1. */
+static inline int last_long_axis(const KilnView *view, int axes) {
+    while (axes > 0 && view->sizes[axes - 1] == 1)
+        axes--;
+    return axes - 1;
+}
+
 /* In elements, for batches counted in row-major order. */
 static inline int64_t batch_offset(const KilnView *view, int axes, int64_t batch) {
     int64_t offset = 0;

@@ -14,6 +14,8 @@
 
 #define FEWEST_STRIP_COLUMNS 4
 #define MOST_STRIP_COLUMNS 512
+#define SHORT_COLUMN_ROWS 24
+#define SHORT_STRIP_COLUMNS 64
 #define FEWEST_CHUNK_ROWS 16 /* Keeps the totals to a fraction of the input. */
 #define TASK_ELEMENTS 16384
 #define MANY_TASKS 64
@@ -30,7 +32,7 @@ typedef VECTOR_TYPE(SUM) Sums;
 
 typedef struct {
     const KilnView *in, *out;
-    int batch_axes;
+    int batch_axes, row_axis, column_axis;
     int64_t rows, columns;
     int64_t strip_columns, strips_in_batch, strips;
     int64_t chunks; /* In a strip. */
@@ -84,35 +86,42 @@ static void scan_column(Chunk chunk) {
         *chunk.carry = splat_sum(total);
 }
 #else
-#define LANE_BEFORE(i, distance) ((i) < (distance) ? LANES : (i) - (distance))
-#define SHIFTED_UP(v, distance)                                                                    \
-    ((__typeof__(v))SHUFFLE((vu32)(v), (vu32){0}, LANE_BEFORE, distance))
-#define LAST_OF(v) ((v)[sizeof(v) / sizeof((v)[0]) - 1])
+/* One step of Sklansky's scan: each second run of `distance` 32-bit lanes takes the last sum of
+ * the run before it. Short distances stay within 128 bits, where shuffles are cheap. */
+#define LANE_BEFORE(i, distance)                                                                   \
+    ((i) / (2 * (distance)) * 2 * (distance) + (distance)-SUM_LANES + (i) % SUM_LANES)
+#define SUM_LANES ((int)sizeof(Sum) / 4)
+#define CARRIED(v, distance)                                                                       \
+    ((__typeof__(v))(SHUFFLE((vi32)(v), (vi32)(v), LANE_BEFORE, distance) &                        \
+                     ((LANE_NUMBERS & (distance)) != 0)))
+#define LAST_LANE(i, unused) (LANES - SUM_LANES + (i) % SUM_LANES)
+#define LAST_OF(v) ((SumRegister)SHUFFLE((vi32)(v), (vi32)(v), LAST_LANE, 0))
 
-#ifdef WITHOUT_64_BIT_LANES
-INLINE Sums running_sums(Sums v) {
-    v += SHIFTED_UP(v, 1);
-    v += SHIFTED_UP(v, 2);
-    if (LANES > 4)
-        v += SHIFTED_UP(v, 4);
-    return LANES > 8 ? v + SHIFTED_UP(v, 8) : v;
-}
-#define last_sum(v) LAST_OF(v)
-#else
-typedef OF_TYPE(element, SUM) __attribute__((vector_size(sizeof(vu32)))) SumRegister;
+typedef VECTOR_OF(Sum, LANES / SUM_LANES) SumRegister;
 
 INLINE SumRegister running_sums_in_register(SumRegister v) {
-    v += SHIFTED_UP(v, 2);
-    if (LANES > 4)
-        v += SHIFTED_UP(v, 4);
-    return LANES > 8 ? v + SHIFTED_UP(v, 8) : v;
+#ifdef WITHOUT_64_BIT_LANES
+    v += CARRIED(v, 1);
+#endif
+    v += CARRIED(v, 2);
+#if LANES > 4
+    v += CARRIED(v, 4);
+#endif
+#if LANES > 8
+    v += CARRIED(v, 8);
+#endif
+    return v;
 }
 
+#ifdef WITHOUT_64_BIT_LANES
+#define running_sums(v) running_sums_in_register(v)
+#define last_sum(v) LAST_OF(v)
+#else
 INLINE Sums running_sums(Sums v) {
     SumRegister low = running_sums_in_register(v.low);
     return (Sums){low, running_sums_in_register(v.high) + LAST_OF(low)};
 }
-#define last_sum(v) LAST_OF((v).high)
+#define last_sum(v) ((Sums){LAST_OF((v).high), LAST_OF((v).high)})
 #endif
 
 static void scan_column(Chunk chunk) {
@@ -125,7 +134,7 @@ static void scan_column(Chunk chunk) {
         if (chunk.to)
             store_sums(chunk.to + row * chunk.to_row, chunk.to_row,
                        add_sums(before, add_sums(total, sums)), left);
-        total = add_sums(total, splat_sum(last_sum(sums)));
+        total = add_sums(total, last_sum(sums));
     }
     if (!chunk.to)
         *chunk.carry = total;
@@ -153,8 +162,10 @@ static void scan_rows(Chunk chunk) {
 
 static void scan_chunk(const Plan *plan, int64_t strip, int64_t number) {
     int axes = plan->batch_axes;
-    const int64_t *from = plan->in->strides + axes;
-    const int64_t *to = plan->out->strides + axes;
+    const int64_t from[] = {plan->in->strides[plan->row_axis],
+                            plan->in->strides[plan->column_axis]};
+    const int64_t to[] = {plan->out->strides[plan->row_axis],
+                          plan->out->strides[plan->column_axis]};
     Chunk chunk = {NULL, NULL, from[0], from[1], to[0], to[1], plan->rows, 0, NULL};
     int64_t batch = plan->strips_in_batch > 1 ? strip / plan->strips_in_batch : strip;
     int64_t column = (strip - batch * plan->strips_in_batch) * plan->strip_columns;
@@ -207,6 +218,8 @@ static Plan make_plan(const RoutineCall *call) {
     Plan plan = {.in = in,
                  .out = &call->operands[1],
                  .batch_axes = axes,
+                 .row_axis = axes,
+                 .column_axis = axes + 1,
                  .rows = in->sizes[axes],
                  .columns = in->sizes[axes + 1],
                  .totals = call->scratch};
@@ -216,7 +229,16 @@ static Plan make_plan(const RoutineCall *call) {
     int64_t tasks = greater(batches * plan.rows * plan.columns / TASK_ELEMENTS, 1);
     int64_t fewest_tasks = lesser(tasks, MANY_TASKS);
 
-    int64_t strips = divide_up(plan.columns, MOST_STRIP_COLUMNS);
+    /* Short columns go side by side, with a batch axis across them. */
+    int64_t most_columns = MOST_STRIP_COLUMNS;
+    int across = last_long_axis(in, axes);
+    if (plan.columns == 1 && plan.rows <= SHORT_COLUMN_ROWS && across >= 0) {
+        plan.batch_axes = plan.column_axis = across;
+        plan.columns = in->sizes[across];
+        batches /= plan.columns;
+        most_columns = SHORT_STRIP_COLUMNS;
+    }
+    int64_t strips = divide_up(plan.columns, most_columns);
     plan.strip_columns =
         plan.columns < FEWEST_STRIP_COLUMNS ? 1 : round_up(divide_up(plan.columns, strips), 16);
     plan.strips_in_batch = divide_up(plan.columns, plan.strip_columns);

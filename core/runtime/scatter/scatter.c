@@ -8,18 +8,23 @@
  * - With several, a stable counting sort first lists each bucket's rows of the source.
  * - Where many rows are added to few, each share of the source is summed apart, and the tiles then
  *   add up the shares. Only this changes the order of a sum, and sizes alone decide on it. */
+#include "core/runtime/quick_compile.h"
+
 #include "core/runtime/scatter/scatter.h"
 
 #include "core/runtime/sizes.h"
 
 #define TILE_BYTES 16384
-#define UNSORTED_TILE_BYTES 262144 /* While a tile fits the second cache, sorting gains nothing.   \
-                                    */
+#define UNSORTED_TILE_BYTES                                                                        \
+    262144 /* While a tile fits the second cache, sorting gains nothing.                           \
+            */
 #define COLUMN_UNIT 64
 #define ROW_COST 8 /* Costs count the moving of one element. */
 #define TASK_COST 16384
 #define MANY_TASKS 64
 #define MOST_TASKS 256
+#define NARROW_ROW_BYTES 8
+#define SORTING_WORKERS 6 /* Fewer lose more by sorting narrow rows than they gain. */
 #define ROWS_PER_SORTING_TASK 4096
 #define ROWS_PER_SHARED_ROW 4 /* Keeps the shares' sums to a fraction of the source. */
 
@@ -27,7 +32,8 @@ typedef struct {
     const ScatterLoops *loops;
     const KilnView *base, *targets, *source, *out;
     ScatterMode mode;
-    int batch_axes;
+    int batch_axes, row_axis, column_axis;
+    int64_t target_column_stride;
     int64_t batches, rows, columns, source_rows;
 
     int64_t shares; /* Of a batch's source; 0 if it is not shared. */
@@ -50,14 +56,38 @@ typedef struct {
     int64_t row, rows, column, columns;
 } Tile;
 
+/* Rows of one element are dear, so a batch axis serves as their columns: if it shares its targets,
+ * as after `expand`, or if its batches are enough to share out by themselves. */
+static void choose_columns(Plan *plan, int64_t tasks) {
+    int axis = last_long_axis(plan->out, plan->batch_axes);
+    if (plan->columns > 1 || axis < 0)
+        return;
+    int64_t stride = plan->targets->strides[axis];
+    if (stride && (plan->batches < lesser(tasks, MANY_TASKS) || plan->mode == SCATTER_MEAN))
+        return;
+    plan->batch_axes = plan->column_axis = axis;
+    plan->target_column_stride = stride;
+    plan->columns = plan->out->sizes[axis];
+    plan->batches /= plan->columns;
+}
+
 static void choose_shares(Plan *plan, int64_t tasks) {
     int64_t shares = divide_up(lesser(tasks, MANY_TASKS), plan->batches);
-    if (plan->mode == SCATTER_ADD && shares > 1 &&
+    if (plan->mode == SCATTER_ADD && !plan->target_column_stride && shares > 1 &&
         plan->source_rows / shares / ROWS_PER_SHARED_ROW >= plan->rows)
         plan->shares = shares;
 }
 
-static void choose_tiles(Plan *plan, int64_t tasks) {
+/* Columns with targets of their own are not sorted, so a tile has all the rows. */
+static void choose_column_tiles(Plan *plan, int64_t tasks) {
+    int64_t most = lesser(TILE_BYTES / (plan->rows * plan->loops->sum_bytes),
+                          plan->columns / divide_up(tasks, plan->batches));
+    plan->block_columns = greater(most, 1);
+    plan->blocks = divide_up(plan->columns, plan->block_columns);
+    plan->buckets = 1;
+}
+
+static void choose_tiles(Plan *plan, int64_t tasks, int32_t workers) {
     int sum_bytes = plan->loops->sum_bytes;
     int64_t blocks = divide_up(plan->columns * sum_bytes, TILE_BYTES);
     blocks = greater(blocks, divide_up(tasks, plan->batches * plan->rows));
@@ -69,6 +99,9 @@ static void choose_tiles(Plan *plan, int64_t tasks) {
     int64_t wanted = divide_up(lesser(tasks, MANY_TASKS), plan->batches * plan->blocks);
     plan->buckets = 1;
     if (wanted == 1 && plan->rows * row_bytes <= UNSORTED_TILE_BYTES)
+        return;
+    bool needs_row_scratch = plan->sums_apart || plan->mode == SCATTER_MEAN;
+    if (row_bytes <= NARROW_ROW_BYTES && workers < SORTING_WORKERS && !needs_row_scratch)
         return;
     int64_t most_rows = greater(lesser(TILE_BYTES / row_bytes, plan->rows / wanted), 1);
     plan->bucket_shift = 63 - __builtin_clzll(most_rows);
@@ -118,6 +151,8 @@ static Plan make_plan(const RoutineCall *call, const ScatterLoops *loops) {
                  .out = &views[3],
                  .mode = (ScatterMode)call->parameters[0],
                  .batch_axes = axes,
+                 .row_axis = axes,
+                 .column_axis = axes + 1,
                  .batches = batch_count(&views[3], axes),
                  .rows = views[3].sizes[axes],
                  .columns = views[3].sizes[axes + 1],
@@ -128,11 +163,15 @@ static Plan make_plan(const RoutineCall *call, const ScatterLoops *loops) {
     int64_t cost = plan.batches *
                    (plan.source_rows * (plan.columns + ROW_COST) + plan.rows * plan.columns / 2);
     int64_t tasks = greater(lesser(cost / TASK_COST, MOST_TASKS), 1);
+    choose_columns(&plan, tasks);
     choose_shares(&plan, tasks);
-    choose_tiles(&plan, tasks);
-    plan.ranges = lesser(divide_up(tasks, plan.blocks), plan.batches * plan.buckets);
     plan.sums_apart =
         !plan.shares && plan.mode != SCATTER_ASSIGN && loops->sum_bytes != loops->element_bytes;
+    if (plan.target_column_stride)
+        choose_column_tiles(&plan, tasks);
+    else
+        choose_tiles(&plan, tasks, call->workers);
+    plan.ranges = lesser(divide_up(tasks, plan.blocks), plan.batches * plan.buckets);
     lay_out_scratch(&plan, call->workers);
     return plan;
 }
@@ -144,26 +183,32 @@ static const int64_t *targets_of(const Plan *plan, int64_t batch) {
 
 static Matrix matrix_at(const Plan *plan, const KilnView *view, int64_t batch, int64_t row,
                         int64_t column) {
-    const int64_t *strides = view->strides + plan->batch_axes;
-    int64_t offset =
-        batch_offset(view, plan->batch_axes, batch) + row * strides[0] + column * strides[1];
-    return (Matrix){(char *)view->data + offset * plan->loops->element_bytes, strides[0],
-                    strides[1]};
+    Matrix matrix = {view->data, view->strides[plan->row_axis], view->strides[plan->column_axis]};
+    int64_t offset = batch_offset(view, plan->batch_axes, batch) + row * matrix.row_stride +
+                     column * matrix.column_stride;
+    matrix.data = (char *)view->data + offset * plan->loops->element_bytes;
+    return matrix;
 }
 
 /* In as few lines as the strides allow. */
 static void move_tile(MoveLine *move, Matrix to, int to_bytes, Matrix from, int from_bytes,
                       const Tile *tile) {
-    if (tile->columns == 1) {
-        move(to.data, to.row_stride, from.data, from.row_stride, tile->rows);
-        return;
+    int64_t lines = tile->rows;
+    int64_t length = tile->columns;
+    if (length == 1 || (lines > 1 && is_column_major(to))) {
+        to = (Matrix){to.data, to.column_stride, to.row_stride};
+        from = (Matrix){from.data, from.column_stride, from.row_stride};
+        lines = tile->columns;
+        length = tile->rows;
     }
-    bool is_one_line = to.row_stride == tile->columns * to.column_stride &&
-                       from.row_stride == tile->columns * from.column_stride;
-    for (int64_t row = 0; row < (is_one_line ? 1 : tile->rows); row++)
-        move((char *)to.data + row * to.row_stride * to_bytes, to.column_stride,
-             (char *)from.data + row * from.row_stride * from_bytes, from.column_stride,
-             is_one_line ? tile->rows * tile->columns : tile->columns);
+    if (to.row_stride == length * to.column_stride &&
+        from.row_stride == length * from.column_stride) {
+        length *= lines;
+        lines = 1;
+    }
+    for (int64_t line = 0; line < lines; line++)
+        move((char *)to.data + line * to.row_stride * to_bytes, to.column_stride,
+             (char *)from.data + line * from.row_stride * from_bytes, from.column_stride, length);
 }
 
 static Matrix zeros(void) {
@@ -192,7 +237,7 @@ static void sum_share(void *closure, int64_t task, int32_t worker) {
               loops->element_bytes, &whole);
 
     int64_t first = part_start(plan->source_rows, plan->shares, share);
-    int64_t stride = plan->targets->strides[plan->batch_axes];
+    int64_t stride = plan->targets->strides[plan->row_axis];
     loops->add(&(Transfer){.to = sums,
                            .from = matrix_at(plan, plan->source, whole.batch, first, 0),
                            .columns = plan->columns,
@@ -218,7 +263,7 @@ static int64_t *cursors_of(const Plan *plan, int64_t chunk) {
 static inline void sort_chunk(const Plan *plan, int64_t chunk, uint64_t *entries) {
     int64_t *cursors = cursors_of(plan, chunk);
     const int64_t *targets = targets_of(plan, chunk / plan->chunks);
-    int64_t stride = plan->targets->strides[plan->batch_axes];
+    int64_t stride = plan->targets->strides[plan->row_axis];
     int shift = plan->bucket_shift;
     int64_t end = part_start(plan->source_rows, plan->chunks, chunk % plan->chunks + 1);
     for (int64_t n = part_start(plan->source_rows, plan->chunks, chunk % plan->chunks); n < end;
@@ -277,8 +322,10 @@ static Transfer transfer_for(const Plan *plan, const Tile *tile) {
         transfer.entries = (const uint64_t *)(plan->scratch + plan->entries) + start[0];
         transfer.count = start[1] - start[0];
     } else {
-        transfer.targets = targets_of(plan, tile->batch);
-        transfer.target_stride = plan->targets->strides[plan->batch_axes];
+        transfer.targets =
+            targets_of(plan, tile->batch) + tile->column * plan->target_column_stride;
+        transfer.target_column_stride = plan->target_column_stride;
+        transfer.target_stride = plan->targets->strides[plan->row_axis];
         transfer.count = plan->source_rows;
     }
     return transfer;
@@ -316,7 +363,8 @@ static void scatter_tile(const Plan *plan, const Tile *tile, int32_t worker) {
         return;
     }
     char *sums = plan->scratch + plan->tile_sums + worker * plan->tile_sums_bytes;
-    transfer.to = (Matrix){sums, tile->columns, 1};
+    transfer.to =
+        is_column_major(out) ? (Matrix){sums, 1, tile->rows} : (Matrix){sums, tile->columns, 1};
     move_tile(loops->widen, transfer.to, loops->sum_bytes, base_of(plan, tile), bytes, tile);
     loops->add(&transfer);
     move_tile(loops->narrow, out, bytes, transfer.to, loops->sum_bytes, tile);

@@ -12,6 +12,10 @@ typedef struct {
     int64_t row_stride, column_stride;
 } Matrix;
 
+static inline _Bool is_column_major(Matrix matrix) {
+    return __builtin_labs(matrix.row_stride) < __builtin_labs(matrix.column_stride);
+}
+
 /* A sorted entry is a row of the source, above this many bits that hold its row in a bucket. */
 #define ENTRY_ROW_BITS 16
 #define ROW_OF_ENTRY(entry) ((int64_t)((entry) & ((1 << ENTRY_ROW_BITS) - 1)))
@@ -24,7 +28,8 @@ typedef struct {
     const uint64_t *entries;
     const int64_t *targets;
     int64_t target_stride;
-    const int64_t *divisors; /* For each row of `to`; null for none. */
+    int64_t target_column_stride; /* Not zero if each column has targets of its own. */
+    const int64_t *divisors;      /* For each row of `to`; null for none. */
 } Transfer;
 
 typedef void MoveLine(void *to, int64_t to_stride, const void *from, int64_t from_stride,

@@ -3,6 +3,8 @@
 #ifndef KILN_CORE_RUNTIME_SCATTER_SCATTER_TEMPLATE_H
 #define KILN_CORE_RUNTIME_SCATTER_SCATTER_TEMPLATE_H
 
+#include "core/runtime/quick_compile.h"
+
 #define WITHOUT_64_BIT_LANES
 #include "core/runtime/scatter/scatter.h"
 #include "core/runtime/vector.h"
@@ -147,23 +149,51 @@ INLINE void transfer_rows(Transfer transfer, _Bool adds) {
     }
 }
 
-/* Rows of one element get a loop of their own, with nothing else in it. */
-INLINE void transfer_any_rows(Transfer transfer, _Bool adds) {
-    if (transfer.columns == 1 && !transfer.divisors) {
-        transfer.columns = 1;
-        transfer.divisors = NULL;
-        transfer_rows(transfer, adds);
-        return;
+/* One loop of transfer_elements: its count, and its steps in the three arrays. */
+typedef struct {
+    int64_t count, target, from, to;
+} Steps;
+
+/* Where each element has a target of its own. Either order of the loops keeps that of each sum. */
+INLINE void transfer_elements(const Transfer *transfer, _Bool adds) {
+    Steps down = {transfer->count, transfer->target_stride, transfer->from.row_stride, 0};
+    Steps across = {transfer->columns, transfer->target_column_stride, transfer->from.column_stride,
+                    transfer->to.column_stride};
+    _Bool goes_down = across.count < 4 || (down.count >= 4 && is_column_major(transfer->from));
+    Steps outer = goes_down ? across : down;
+    Steps inner = goes_down ? down : across;
+    int64_t row_stride = transfer->to.row_stride;
+    void *to = transfer->to.data;
+    for (int64_t i = 0; i < outer.count; i++) {
+        const int64_t *target = transfer->targets + i * outer.target;
+        const Element *from = (const Element *)transfer->from.data + i * outer.from;
+        int64_t offset = i * outer.to;
+        for (int64_t left = inner.count; left > 0; left--) {
+            if (*target >= 0 && adds)
+                ADD_TO(((StoredSum *)to)[offset + *target * row_stride], load_sum(from));
+            else if (*target >= 0)
+                ((Element *)to)[offset + *target * row_stride] = *from;
+            target += inner.target;
+            from += inner.from;
+            offset += inner.to;
+        }
     }
-    transfer_rows(transfer, adds);
+}
+
+INLINE void transfer_any(const Transfer *transfer, _Bool adds) {
+    _Bool is_by_element = transfer->columns == 1 || transfer->target_column_stride;
+    if (is_by_element && !transfer->entries && !transfer->divisors)
+        transfer_elements(transfer, adds);
+    else
+        transfer_rows(*transfer, adds);
 }
 
 static void assign_rows(const Transfer *transfer) {
-    transfer_any_rows(*transfer, false);
+    transfer_any(transfer, false);
 }
 
 static void add_rows(const Transfer *transfer) {
-    transfer_any_rows(*transfer, true);
+    transfer_any(transfer, true);
 }
 
 static const ScatterLoops scatter_loops = {sizeof(Element), sizeof(Sum),   copy_line,   widen_line,

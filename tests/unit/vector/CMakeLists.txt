@@ -7,6 +7,9 @@ file(GLOB checks CONFIGURE_DEPENDS *.c)
 set(sources ${checks} ${routines} ${PROJECT_SOURCE_DIR}/proto/dtype.c)
 set(flags -O1 -g0 -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-math-errno)
 
+# tests/python/random_graphs cross-compiles it. Here it gets the warnings and lint.
+add_library(emulated_host OBJECT ${PROJECT_SOURCE_DIR}/tests/python/random_graphs/emulated_host.c)
+
 function(add_native_checks target)
   add_executable(vector_${target} ${sources})
   target_compile_options(vector_${target} PRIVATE ${flags} ${ARGN})

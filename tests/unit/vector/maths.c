@@ -20,8 +20,8 @@
     X(exp2)                                                                                        \
     X(expm1)                                                                                       \
     X(log)                                                                                         \
-    X(log2) X(log10) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid)             \
-        X(exp_nonpositive)
+    X(log2)                                                                                        \
+    X(log10) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(exp_nonpositive)
 #define FROM_LIBM(X)                                                                               \
     X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(lgamma)
 
@@ -222,18 +222,30 @@ void check_maths(void) {
     check_exact_values();
 }
 
+/* Whether some lane may be wrong by over `ulps`, as the f64 function, checked above, sees it. */
+static bool may_exceed(vf32 found, vf64 wanted, double ulps) {
+    vf32 rounded = cast_f64_f32(wanted);
+    vf32 binade = (vf32)((vu32)cast_f64_f32(mul_f64(wanted, splat_f64(1 - 0x1p-23))) & 0x7F800000);
+    vf64 error = abs_f64(sub_f64(cast_f32_f64(found), wanted));
+    vf32 scaled =
+        cast_f64_f32(div_f64(error, cast_f32_f64(larger_f32(binade, splat_f32(FLT_MIN)))));
+    vbool is_same =
+        eq_u32((vu32)found, (vu32)rounded) | (ne_f32(found, found) & ne_f32(rounded, rounded));
+    return any_lane(bitwise_not_bool(is_same | lt_f32(scaled, splat_f32(ulps * 0x1p-23))));
+}
+
+/* libm, which is ten times slower, judges each register that could hold the worst error. */
 static void sweep(const Function *function) {
-    double worst = 0;
+    double worst = 0.5;
     float worst_at = 0;
     uint64_t first = function->f32 == run_exp_nonpositive_f32 ? 1ULL << 31 : 0;
     for (uint64_t bits = first; bits < 1ULL << 32; bits += LANES) {
         vf32 x = (vf32)ramp_i32(bits, 1);
         vf32 y = function->f32(x, x);
-        /* Where the reference is flat or NaN across the register, its two ends settle it. */
-        double start = function->reference(x[0], 0);
-        bool is_flat = same_number(start, function->reference(x[LANES - 1], 0));
+        if (!may_exceed(y, function->f64(cast_f32_f64(x), splat_f64(0)), worst - 0.001))
+            continue;
         for (int i = 0; i < LANES; i++) {
-            double error = error_f32(y[i], is_flat ? start : function->reference(x[i], 0));
+            double error = error_f32(y[i], function->reference(x[i], 0));
             if (error > worst) {
                 worst = error;
                 worst_at = x[i];

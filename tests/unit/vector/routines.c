@@ -178,7 +178,7 @@ static void check_one_scatter(KilnDType dtype, const Shape *shape, ScatterMode m
     KilnView views[] = {tensors[0].view, tensors[1].view, tensors[2].view, tensors[3].view};
     int64_t parameter = mode;
     RoutineCall call = {views, 3, 1, &parameter, .workers = 1};
-    run_routine(scatters[dtype], call, 3);
+    run_routine(scatters[dtype], call, random_below(2) ? 3 : 8);
     bool is_right = true;
     for (int64_t batch = 0; batch < shape->batches[0] * shape->batches[1]; batch++)
         is_right &= scattered_rightly(tensors, shape, mode, batch);
@@ -258,7 +258,8 @@ void check_scatter(void) {
     /* Sorted, in chunks, in shares, in blocks of columns, and by batches. */
     static const Shape large[] = {{{1, 1}, 700, 37, 900}, {{2, 1}, 20000, 1, 9000},
                                   {{1, 1}, 10, 1, 9000},  {{1, 2}, 3, 70, 600},
-                                  {{1, 1}, 2, 9001, 5},   {{30, 20}, 9, 1, 8}};
+                                  {{1, 1}, 2, 9001, 5},   {{30, 20}, 9, 1, 8},
+                                  {{2, 40}, 300, 1, 200}};
     for (KilnDType dtype = 0; dtype < KILN_DTYPE_COUNT; dtype++)
         for (int mode = 0; mode <= (dtype_is_floating(dtype) ? SCATTER_MEAN : SCATTER_ADD); mode++)
             for (int i = 0; i < 2 * COUNT(small); i++)
@@ -277,8 +278,9 @@ void check_scatter(void) {
 }
 
 void check_scan(void) {
-    static const Shape small[] = {{{1, 1}, 0, 3, 0},  {{2, 0}, 3, 3, 0}, {{2, 3}, 37, 1, 0},
-                                  {{1, 2}, 19, 3, 0}, {{2, 1}, 6, 5, 0}, {{1, 1}, 4, 530, 0}};
+    static const Shape small[] = {{{1, 1}, 0, 3, 0},  {{2, 0}, 3, 3, 0},  {{2, 3}, 37, 1, 0},
+                                  {{2, 70}, 5, 1, 0}, {{1, 2}, 19, 3, 0}, {{2, 1}, 6, 5, 0},
+                                  {{1, 1}, 4, 530, 0}};
     /* In chunks of one column and of many, and by batches. */
     static const Shape large[] = {
         {{1, 1}, 70001, 1, 0}, {{1, 1}, 3300, 21, 0}, {{50, 9}, 77, 1, 0}};
