@@ -1,5 +1,4 @@
 find_package(Threads REQUIRED)
-find_library(PTHREADPOOL_LIBRARY pthreadpool REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(kiln_objects OBJECT ${sources})
@@ -12,16 +11,13 @@ foreach(library kiln kiln_static)
   target_include_directories(
     ${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>
                       $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/proto/include>)
-  target_link_libraries(${library} PRIVATE kiln_connection kiln_proto ${PTHREADPOOL_LIBRARY}
-                                           Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} PRIVATE kiln_connection kiln_proto Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-# now: libtorch exports pthreadpool's symbols too, and all of them must come from one library.
-# nodelete: the pool's threads and the workspaces' destructor outlive a dlclose.
-set(loading LINKER:-z,now LINKER:-z,nodelete)
-target_link_options(kiln PRIVATE ${loading} LINKER:--exclude-libs,ALL)
-target_link_options(kiln_static INTERFACE ${loading})
+# The pool's threads and the workspaces' destructor outlive a dlclose.
+target_link_options(kiln PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+target_link_options(kiln_static INTERFACE LINKER:-z,nodelete)
 
 install(
   TARGETS kiln

@@ -2,8 +2,8 @@
  * workspace, and calls the object. */
 #include "client/lib/plan.h"
 
+#include "client/lib/pool.h"
 #include "client/lib/tasks.h"
-#include "client/lib/threads.h"
 #include "client/lib/workspace.h"
 #include "proto/limits.h"
 

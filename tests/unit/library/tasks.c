@@ -1,6 +1,6 @@
 /* Task distribution, on Kiln's pool and on regions of other kinds. */
 #include "client/lib/tasks.h"
-#include "client/lib/threads.h"
+#include "client/lib/pool.h"
 
 #include <criterion/criterion.h>
 #include <pthread.h>
@@ -88,6 +88,30 @@ Test(tasks, callers_may_share_the_pool) {
     for (int i = 0; i < 3; i++)
         pthread_join(callers[i], NULL);
     cr_assert_eq(failures, 0);
+}
+
+Test(tasks, the_pool_shrinks_and_grows_again) {
+    for (int round = 0; round < 20; round++) {
+        cr_assert(each_runs_once(NULL, MOST_WORKERS, 50));
+        kiln_set_threads(1 + round % MOST_WORKERS);
+    }
+}
+
+/* Each task waits for all the others to start. */
+static void meet_the_others(void *arrived, int64_t task, int32_t worker) {
+    (void)task, (void)worker;
+    ++*(atomic_int *)arrived;
+    while (*(atomic_int *)arrived < MOST_WORKERS)
+        usleep(1000);
+}
+
+Test(tasks, sleeping_helpers_are_woken, .timeout = 60) {
+    for (int round = 0; round < 3; round++) {
+        atomic_int arrived = 0;
+        pool_parallel_for(&(int){MOST_WORKERS}, MOST_WORKERS, meet_the_others, &arrived);
+        cr_assert_eq(arrived, MOST_WORKERS);
+        usleep(20000);
+    }
 }
 
 Test(tasks, the_pool_works_after_fork) {
