@@ -43,7 +43,11 @@
         return (v##T){x - (r##T){0}, x - (r##T){0}};                                               \
     }                                                                                              \
     INLINE element_##T lane_##T(v##T v, int i) {                                                   \
-        return i < LANES / 2 ? v.low[i % (LANES / 2)] : v.high[i % (LANES / 2)];                   \
+        union { \
+            v##T pair; \
+            element_##T lanes[LANES]; \
+        } all = {v}; \
+        return all.lanes[i]; \
     }                                                                                              \
     INLINE v##T where_##T(vbool mask, v##T a, v##T b) {                                            \
         return (v##T){(r##T)select_64(low_mask(mask), (ru64)a.low, (ru64)b.low),                   \
@@ -145,13 +149,20 @@ INLINE vi64 ramp_i64(int64_t start, int64_t step) {
         return (v##TO){wide.pair.low, wide.pair.high};                                             \
     }
 
-#define DEFINE_NARROWING_CAST(name, FROM, TO)                                                      \
-    INLINE v##TO name##_##FROM##_##TO(v##FROM v) {                                                 \
-        union {                                                                                    \
-            v##FROM pair;                                                                          \
-            VECTOR_OF(element_##FROM, LANES) all;                                                  \
-        } wide = {v};                                                                              \
-        return __builtin_convertvector(wide.all, v##TO);                                           \
+/* Joining the pair before converting would take it through the stack. */
+#if defined(__clang__) || __GNUC__ >= 12
+#define JOINED(type, low, high) __builtin_shufflevector(low, high, EACH_LANE(LANE_PLUS, 0))
+#else
+#define LANE_OF(i, v) (v)[i]
+#define JOINED(type, low, high) ((type){EACH_64_BIT_LANE(LANE_OF, low), EACH_64_BIT_LANE(LANE_OF, high)})
+#endif
+
+#define DEFINE_NARROWING_CAST(name, FROM, TO) \
+    INLINE v##TO name##_##FROM##_##TO(v##FROM v) { \
+        typedef VECTOR_OF(element_##TO, LANES / 2) half; \
+        half low = __builtin_convertvector(v.low, half); \
+        half high = __builtin_convertvector(v.high, half); \
+        return JOINED(v##TO, low, high); \
     }
 
 #define DEFINE_CAST_64(name, FROM, TO)                                                             \
