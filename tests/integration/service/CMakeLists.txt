@@ -13,4 +13,4 @@ set_target_properties(full_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BI
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 kiln_add_test(service_tests SOURCES ${sources} LIBRARIES service_support kiln_connection)
 target_compile_definitions(service_tests PRIVATE FULL_DISK="$<TARGET_FILE:full_disk>")
-add_dependencies(service_tests full_disk)
+add_dependencies(service_tests full_disk kiln_cli)
