@@ -133,7 +133,8 @@ static void write_loop(Writer *writer, int level, Pass *pass) {
 }
 
 static bool vectors_run_along_rows(const Writer *writer) {
-    return writer->loops->nest.reduced & axis_bit(writer->loops->vector_axis);
+    const Loops *loops = writer->loops;
+    return loops->vector_axis >= 0 && loops->nest.reduced & axis_bit(loops->vector_axis);
 }
 
 static bool sums_are_long(const Writer *writer) {

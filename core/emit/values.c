@@ -276,9 +276,10 @@ static void write_interleaved_store(Writer *writer, int count, const Store *cons
 
 /* All values first, since a store may overwrite the input that another value loads. */
 void write_stores(Writer *writer, int count, const Store *stores) {
-    for (const Store *store = stores; store < stores + count; store++)
-        value_code(writer, stored_value(store), 0);
-    for (const Store *store = stores; store < stores + count; store++) {
+    for (int i = 0; i < count; i++)
+        value_code(writer, stored_value(&stores[i]), 0);
+    for (int i = 0; i < count; i++) {
+        const Store *store = &stores[i];
         const Store *members[MAX_INTERLEAVED];
         int size = is_vector(writer, store->offset) && fills_lanes(writer)
                        ? interleaved_group(writer->ir, count, stores, store,
