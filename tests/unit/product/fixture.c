@@ -48,7 +48,7 @@ static void swap_axes(int *order, int a, int b) {
 }
 
 Tensor tensor_new(KilnDType dtype, int rank, const int64_t *sizes, TensorLayout layout) {
-    if (rank > TENSOR_RANK)
+    if (rank < 0 || rank > TENSOR_RANK)
         abort();
     Tensor tensor = {.dtype = dtype, .rank = rank};
     int order[TENSOR_RANK] = {0, 1, 2, 3};
