@@ -79,27 +79,20 @@ static char *worker_scratch(const Job *job, int32_t worker) {
     return (char *)job->call->scratch + layout->shared_bytes + worker * layout->worker_bytes;
 }
 
+static char *matrix_data(const Job *job, int tensor, int64_t batch) {
+    const KilnView *view = &job->call->operands[tensor];
+    return (char *)view->data +
+           batch_offset(view, view->rank - 2, batch) * job->kernels->element_bytes;
+}
+
+/* The share's sources must already be copies of the plan's. */
 static void select_matrix(const Job *job, Share *share, int64_t batch) {
-    const KilnView *views = job->call->operands;
-    int64_t offsets[3] = {0};
-    share->batch = batch;
-    for (int axis = views->rank - 3; batch > 0; axis--) {
-        int64_t size = views->sizes[axis];
-        int64_t outer = batch < size ? 0 : batch / size;
-        for (int i = 0; i < 3; i++)
-            if (i < 2 || !job->call->epilogue)
-                offsets[i] += (batch - outer * size) * views[i].strides[axis];
-        batch = outer;
-    }
-    int64_t bytes = job->kernels->element_bytes;
-    share->a = job->plan.a;
-    share->b = job->plan.b;
-    share->a.batch = share->b.batch = share->batch;
+    share->batch = share->a.batch = share->b.batch = batch;
     if (!share->a.prologue)
-        share->a.elements.data += offsets[job->plan.swapped] * bytes;
+        share->a.elements.data = matrix_data(job, job->plan.swapped, batch);
     if (!share->b.prologue)
-        share->b.elements.data += offsets[!job->plan.swapped] * bytes;
-    share->result = job->call->epilogue ? NULL : (char *)views[2].data + offsets[2] * bytes;
+        share->b.elements.data = matrix_data(job, !job->plan.swapped, batch);
+    share->result = job->call->epilogue ? NULL : matrix_data(job, 2, batch);
 }
 
 static int64_t result_row_bytes(const Job *job) {
@@ -175,8 +168,8 @@ static void multiply_thin(const Job *job, const Share *share, Range depth, const
     }
 }
 
-/* `width` is the share's columns, or more where the rows of `sums` are padded. */
-static void sum_share(const Job *job, const Share *share, Matrix sums, int64_t width) {
+/* `width` is the share's columns, or more where the rows of `c` are padded. */
+static void sum_share(const Job *job, const Share *share, char *c, int64_t c_row, int64_t width) {
     const Kernels *kernels = job->kernels;
     const Plan *plan = &job->plan;
     int64_t first = share->part * plan->part_depth;
@@ -187,8 +180,8 @@ static void sum_share(const Job *job, const Share *share, Matrix sums, int64_t w
     do {
         depth.count = lesser(plan->depth_block, end - depth.first);
         TileProduct tiles = {.a = words_of_a(job, share, depth),
-                             .c = sums.data,
-                             .c_row = sums.line,
+                             .c = c,
+                             .c_row = c_row,
                              .rows = share->rows.count,
                              .columns = width,
                              .steps = steps_in(kernels, depth.count),
@@ -260,16 +253,17 @@ static void multiply_share(const Job *job, const Share *share) {
     const Plan *plan = &job->plan;
     int64_t padded = round_up(share->columns.count, LANES);
     if (plan->parts > 1) {
-        sum_share(job, share, partial_sums(job, share), padded);
+        Matrix sums = partial_sums(job, share);
+        sum_share(job, share, sums.data, sums.line, padded);
     } else if (share->result && plan->method == METHOD_TILES && !plan->swapped &&
                kernels->element_bytes == kernels->word_bytes) {
         int64_t row = result_row_bytes(job);
         char *c =
             share->result + share->rows.first * row + share->columns.first * kernels->word_bytes;
-        sum_share(job, share, (Matrix){c, row, 0}, share->columns.count);
+        sum_share(job, share, c, row, share->columns.count);
     } else {
         Matrix sums = scratch_sums(job, share);
-        sum_share(job, share, sums, padded);
+        sum_share(job, share, sums.data, sums.line, padded);
         deliver(job, share, sums);
     }
 }
@@ -286,8 +280,7 @@ static void add_share(const Job *job, const Share *share) {
 static void visit_task(const Job *job, int64_t task, int32_t worker, int64_t parts,
                        void (*visit)(const Job *, const Share *)) {
     const Partition *partition = &job->partition;
-    Share share;
-    share.scratch = worker_scratch(job, worker);
+    Share share = {.a = job->plan.a, .b = job->plan.b, .scratch = worker_scratch(job, worker)};
     int64_t band_blocks = partition->rows.blocks / partition->bands;
     int64_t row = next_digit(&task, band_blocks);
     share.columns = block_of(&partition->columns, next_digit(&task, partition->columns.blocks));
@@ -329,7 +322,7 @@ static void lanes_task(void *closure, int64_t task, int32_t worker) {
     const Job *job = closure;
     const Plan *plan = &job->plan;
     for (Range left = block_of(&job->partition.batches, task); left.count > 0;) {
-        Share share;
+        Share share = {.a = plan->a, .b = plan->b};
         select_matrix(job, &share, left.first);
         TinyProducts products = {share.a.elements,
                                  share.b.elements,
