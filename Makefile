@@ -10,7 +10,8 @@ in_build = PYTHONPATH="$(CURDIR)/build/python" PATH="$(CURDIR)/build/bin:$$PATH"
 # The group of pyproject.toml's dependency-groups that is named, unless PYTHON was given.
 python_group = $(if $(filter file,$(origin PYTHON)),deploy/install-python "$(ENVIRONMENT)" $(1))
 
-.PHONY: demo build test test-c test-sanitized test-python test-packages lint format bench package clean
+.PHONY: demo configure build lint format bench package clean
+.PHONY: test test-c test-sanitized test-python test-packages
 .NOTPARALLEL:
 
 demo:
@@ -19,10 +20,12 @@ demo:
 	cmake --build build --target kilnd demo
 	build/bin/demo
 
-build:
+configure:
 	$(need) build test
 	$(call python_group,test)
 	$(configure) -B build -DKILN_TESTS=ON -DPython_EXECUTABLE="$$(command -v "$(PYTHON)")"
+
+build: configure
 	cmake --build build
 
 test: test-c test-sanitized test-python test-packages
@@ -39,15 +42,15 @@ test-sanitized:
 test-python: build
 	$(in_build) "$(PYTHON)" -m pytest tests/python
 
-test-packages: build
+test-packages: configure
 	$(need) package
 	"$(PYTHON)" -m pytest tests/packages
 
-lint: build
+lint: configure
 	$(need) lint
 	.ci/lint "$(PYTHON)"
 
-format: build
+format: configure
 	$(need) lint
 	git ls-files -z '*.c' '*.h' | xargs -0 clang-format -i
 	"$(PYTHON)" -m ruff format
