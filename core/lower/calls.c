@@ -64,7 +64,7 @@ static bool as_prologue(const Lowering *lowering, const Tensor *tensor, CallOper
     if (usage->uses > 1 || element->flags & (HAS_FAULT | HAS_GUARD | HAS_TEST) ||
         weight.arithmetic > MAX_PROLOGUE_ARITHMETIC || weight.whole_loads != 1 ||
         element->axes != tensor_element(ir, (Tensor *)tensor, tensor->shape)->axes ||
-        (element->axes & matrix) != matrix || weight.loads_a_product)
+        (element->axes & matrix) != matrix || weight.product_loads)
         return false;
 
     for (int transposed = 0; transposed <= 1; transposed++) {
@@ -116,6 +116,9 @@ static CallOperand lower_operand(Lowering *lowering, const Call *call, Tensor *t
         return as_contiguous(lowering, tensor);
     if (as_view(lowering->ir, tensor, lowering->usage[tensor->id].element, &operand) ||
         (call->kind == CALL_PRODUCT && as_prologue(lowering, tensor, &operand)))
+        return operand;
+    store_under_views(lowering, tensor);
+    if (as_view(lowering->ir, tensor, lowering->usage[tensor->id].element, &operand))
         return operand;
     store_tensor(lowering, tensor);
     return at_home(tensor);

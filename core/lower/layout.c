@@ -20,7 +20,7 @@ static const Expr *guess_stride(Ir *ir, const Expr *index, const Expr *const *st
 
 /* Strides under which the source of `view` has each element where the view does, or null. */
 static const Expr *const *strides_through(Ir *ir, const Tensor *view, const Expr *const *strides) {
-    const Expr *read = view->body;
+    const Expr *read = view_read(view);
     Tensor source = *read->tensor;
     if (shape_count(ir, source.shape) != shape_count(ir, view->shape) || read->flags & HAS_GUARD)
         return NULL;
@@ -65,11 +65,11 @@ void place_in_output(Ir *ir, Tensor *value, Tensor *output) {
     const Expr *const *strides = output->strides;
     if (!can_write(value, strides))
         return;
-    while (tensor_is_view(value)) {
+    for (const Expr *read = view_read(value); read; read = view_read(value)) {
         const Expr *const *inner = strides_through(ir, value, strides);
-        if (!inner || !can_write(value->body->tensor, inner))
+        if (!inner || !can_write(read->tensor, inner))
             break;
-        value = value->body->tensor;
+        value = read->tensor;
         strides = inner;
     }
     value->home = output;

@@ -8,7 +8,8 @@ enum {
     CHEAP_ARITHMETIC = 2,
     /* Arithmetic on scalars happens once a tile. */
     CHEAP_SCALAR_ARITHMETIC = 100,
-    MAX_WRITTEN_OUT_TERMS = 4
+    MAX_WRITTEN_OUT_TERMS = 4,
+    MAX_VIEW_CHAIN = 16
 };
 
 static void gather_nodes(Lowering *lowering, Kernel *kernel, const Tensor *tensor, int depth) {
@@ -22,7 +23,7 @@ static void gather_nodes(Lowering *lowering, Kernel *kernel, const Tensor *tenso
     EACH (expr, exprs)
         if ((*expr)->kind == EXPR_READ)
             gather_nodes(lowering, kernel, (*expr)->tensor, depth + 1);
-    if (tensor->node >= 0 && !tensor_is_view(tensor))
+    if (tensor->node >= 0 && !view_read(tensor))
         PUSH(lowering->ir->arena, kernel->nodes, tensor->node);
 }
 
@@ -105,11 +106,25 @@ static const Expr *replace_read(Rewriter *rewriter, const Expr *expr) {
     return value;
 }
 
+/* Outside its guards a read is of no real element, so nothing there may raise. */
+static bool raises_outside_guards(Ir *ir, const Expr *element, const Expr *read) {
+    AxisMask guarded = 0;
+    for (int k = 0; k < read->count; k++)
+        guarded |= read->operands[k]->flags & HAS_GUARD ? axis_bit(k) : 0;
+    ExprList exprs = expr_collect(ir, 1, &element);
+    EACH (expr, exprs)
+        if (((*expr)->kind == EXPR_CHECKED || (*expr)->kind == EXPR_DIVISOR) &&
+            (*expr)->axes & guarded)
+            return true;
+    return false;
+}
+
 /* Whether a read's source must not be computed in place. */
-static bool must_load(const Usage *source, const Tensor *reader, const Expr *read) {
-    /* An untaken branch must not raise, and only loops that are not reduced split at a cat. */
-    if (reader->body->flags & HAS_TEST && source->element->flags & HAS_FAULT)
+static bool must_load(Ir *ir, const Usage *source, const Tensor *reader, const Expr *read) {
+    if (read->flags & HAS_GUARD && source->element->flags & HAS_FAULT &&
+        raises_outside_guards(ir, source->element, read))
         return true;
+    /* Only loops that are not reduced split at a cat. */
     return source->is_piecewise && (reader->reduced || read->flags & HAS_FAULT);
 }
 
@@ -123,7 +138,7 @@ static void define_element(Lowering *lowering, const Tensor *tensor) {
         if ((*expr)->kind != EXPR_READ)
             continue;
         const Usage *source = &lowering->usage[(*expr)->tensor->id];
-        if (must_load(source, tensor, *expr))
+        if (must_load(lowering->ir, source, tensor, *expr))
             store_tensor(lowering, (*expr)->tensor);
         is_piecewise |= source->is_piecewise;
     }
@@ -131,6 +146,24 @@ static void define_element(Lowering *lowering, const Tensor *tensor) {
     Usage *usage = &lowering->usage[tensor->id];
     usage->element = expr_rewrite(&inliner, body);
     usage->is_piecewise = is_piecewise && usage->element->flags & HAS_TEST;
+}
+
+void store_under_views(Lowering *lowering, Tensor *tensor) {
+    Ir *ir = lowering->ir;
+    Tensor *views[MAX_VIEW_CHAIN];
+    int count = 0;
+    for (const Expr *read = view_read(tensor); read && count < MAX_VIEW_CHAIN;
+         read = view_read(tensor)) {
+        if (read->flags & (HAS_QUOTIENT | HAS_GUARD) ||
+            !index_exact_div(ir, shape_count(ir, tensor->shape),
+                             shape_count(ir, read->tensor->shape)))
+            break;
+        views[count++] = tensor;
+        tensor = read->tensor;
+    }
+    store_tensor(lowering, tensor);
+    while (count)
+        define_element(lowering, views[--count]);
 }
 
 static bool is_worth_storing(const Lowering *lowering, const Tensor *tensor) {
@@ -141,14 +174,17 @@ static bool is_worth_storing(const Lowering *lowering, const Tensor *tensor) {
     Weight weight = weigh(lowering, element);
     if (weight.size > MAX_INLINED_SIZE)
         return true;
-    if (tensor_is_view(tensor) || element->kind == EXPR_CONSTANT)
+    if (view_read(tensor) || element->kind == EXPR_CONSTANT)
         return false;
+    /* In the later product's epilogue, so that a long sum of products holds few of them at once. */
+    if (weight.product_loads > 1 && !usage->is_piecewise && usage->reuse > 0.99)
+        return true;
     if (usage->feeds_call && usage->uses > 1 && usage->reuse > 0.99)
         return true;
     if (!element->axes)
         return usage->uses > 1 && weight.arithmetic > CHEAP_SCALAR_ARITHMETIC;
     /* A store costs about two loads, unless it takes the place of a product's own. */
-    int cheap_loads = weight.loads_a_product || usage->reuse > 4 ? 1 : 2;
+    int cheap_loads = weight.product_loads || usage->reuse > 4 ? 1 : 2;
     return usage->reuse > 1.01 &&
            (weight.arithmetic > CHEAP_ARITHMETIC || weight.whole_loads > cheap_loads);
 }

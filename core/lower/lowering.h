@@ -23,15 +23,16 @@ typedef struct {
     Kernels result;
 } Lowering;
 
-/* usage.c */
-bool tensor_is_view(const Tensor *tensor);
+/* usage.c. The read that is all of a view's definition, or null for any other tensor. Rounding to
+ * the dtype that the source has already does not count, since a store does that anyway. */
+const Expr *view_read(const Tensor *tensor);
 void count_uses(Lowering *lowering);
 
 typedef struct {
     int size;        /* Distinct values. */
     int arithmetic;  /* Their cost, loads aside. */
     int whole_loads; /* Loads that use every axis that the expression does. */
-    bool loads_a_product;
+    int product_loads;
 } Weight;
 Weight weigh(const Lowering *lowering, const Expr *expr);
 
@@ -44,6 +45,9 @@ bool product_runs_transposed(Shape shape, const Expr *const *strides);
 Kernel *add_kernel(Lowering *lowering, Kernel *kernel, int count, Tensor *const *sources);
 void store_as(Lowering *lowering, Tensor *source, const Tensor *destination);
 void store_tensor(Lowering *lowering, Tensor *tensor);
+
+/* Stores what lies under the tensor's transposes and broadcasts, which others may share. */
+void store_under_views(Lowering *lowering, Tensor *tensor);
 const Expr *load_from_home(Ir *ir, const Tensor *tensor);
 
 /* calls.c */

@@ -3,9 +3,15 @@
 
 #include <math.h>
 
-bool tensor_is_view(const Tensor *tensor) {
-    return tensor->kind == TENSOR_MAP && tensor->body->kind == EXPR_READ &&
-           !(tensor->body->flags & HAS_FAULT) && tensor->body->tensor->dtype == tensor->dtype;
+const Expr *view_read(const Tensor *tensor) {
+    if (tensor->kind != TENSOR_MAP)
+        return NULL;
+    const Expr *read = tensor->body;
+    if (read->kind == EXPR_NARROW && read->number == tensor->dtype)
+        read = read->operands[0];
+    bool is_view = read->kind == EXPR_READ && !(read->flags & HAS_FAULT) &&
+                   read->tensor->dtype == tensor->dtype;
+    return is_view ? read : NULL;
 }
 
 static double estimated_count(Shape shape) {
@@ -21,7 +27,7 @@ static void add_uses(Usage *usage, int uses, double reuse, bool feeds_call) {
 
 static void count_reads(Lowering *lowering, const Tensor *reader) {
     Usage through = {.uses = 1, .reuse = 1};
-    if (tensor_is_view(reader))
+    if (view_read(reader))
         through = lowering->usage[reader->id];
     bool is_cat = reader->body->kind == EXPR_APPLY && reader->body->op == OP_where &&
                   reader->body->operands[0]->kind == EXPR_TEST;
@@ -76,7 +82,8 @@ Weight weigh(const Lowering *lowering, const Expr *expr) {
         weight.size += part->type != TYPE_INDEX || part->kind == EXPR_QUOTIENT;
         if (part->kind == EXPR_LOAD) {
             weight.whole_loads += part->axes == expr->axes;
-            weight.loads_a_product |= identity_get(&lowering->products, part->tensor) != NULL;
+            weight.product_loads +=
+                part->axes == expr->axes && identity_get(&lowering->products, part->tensor) != NULL;
         } else if (part->axes || !expr->axes) {
             weight.arithmetic += expr_cost(part);
         }

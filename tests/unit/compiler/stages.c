@@ -120,3 +120,23 @@ Test(stages, no_name_reaches_the_c) {
     expect("input secret: f32[secret_size]\nsecret_too = exp(secret)\noutput secret_too", "emit",
            "secret", 0);
 }
+
+Test(stages, a_saved_operand_is_stored_once) {
+    const char *graph = "input w: f32[64, 64], x: bf16[64, 64]\nh = cast(w, bf16)\n"
+                        "y = matmul(x, h)\nsaved = cast(transpose(h, 0, 1), bf16)\n"
+                        "output y, saved strides [1, 64]";
+    expect(graph, "fuse", "] = ", 1);
+}
+
+Test(stages, products_share_the_copy_of_an_operand) {
+    const char *graph = "input g: f32[4, 2, 9, 8], w: f32[16, 16], x: f32[36, 16]\n"
+                        "flat = reshape(transpose(g, 1, 2), [36, 16])\n"
+                        "a = matmul(transpose(flat, 0, 1), x)\nb = matmul(flat, w)\noutput a, b";
+    expect_kernels(graph, 3);
+}
+
+Test(stages, lookups_are_gathered_straight_into_a_cat) {
+    const char *graph = "input w: f32[99, 32], i: i64[50], j: i64[50]\n"
+                        "y = cat([embedding(w, i), embedding(w, j)], 1)\noutput y";
+    expect(graph, "plan", "slot", 0);
+}
