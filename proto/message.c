@@ -16,6 +16,7 @@ enum {
 
 static const char *const request_names[REQUEST_KIND_COUNT] = {
     [REQUEST_COMPILE] = "compile",
+    [REQUEST_PREPARE] = "prepare",
     [REQUEST_EXPLAIN] = "explain",
     [REQUEST_STATS] = "stats",
     [REQUEST_STOP] = "stop",
@@ -23,10 +24,6 @@ static const char *const request_names[REQUEST_KIND_COUNT] = {
     [REQUEST_CACHE_VERIFY] = "cache_verify",
     [REQUEST_CACHE_CLEAR] = "cache_clear",
 };
-
-static bool carries_graph(RequestKind kind) {
-    return kind == REQUEST_COMPILE || kind == REQUEST_EXPLAIN;
-}
 
 static int append(void *context, const char *bytes, size_t size) {
     MessageWriter *writer = context;
@@ -114,7 +111,7 @@ void request_write(MessageWriter *writer, const Request *request) {
     message_put_number(writer, "abi", KILN_ABI_VERSION);
     message_put_number(writer, "id", request->id);
     message_put_text(writer, "op", request_names[request->kind]);
-    if (carries_graph(request->kind)) {
+    if (request_carries_graph(request->kind)) {
         message_put_text(writer, "target", request->target->name);
         message_put_bytes(writer, "graph", request->graph);
     }
@@ -139,7 +136,7 @@ static KilnStatus read_request_fields(const msgpack_object *map, Request *reques
     while (strcmp(name, request_names[request->kind]) != 0)
         if (++request->kind == REQUEST_KIND_COUNT)
             return error_set(error, KILN_ERROR_PROTOCOL, "unknown \"op\": \"%s\"", name);
-    if (!carries_graph(request->kind))
+    if (!request_carries_graph(request->kind))
         return KILN_OK;
 
     request->graph = map_bytes(map, "graph");

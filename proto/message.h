@@ -11,6 +11,7 @@
 
 typedef enum {
     REQUEST_COMPILE,
+    REQUEST_PREPARE,
     REQUEST_EXPLAIN,
     REQUEST_STATS,
     REQUEST_STOP,
@@ -20,10 +21,14 @@ typedef enum {
     REQUEST_KIND_COUNT
 } RequestKind;
 
+static inline bool request_carries_graph(RequestKind kind) {
+    return kind == REQUEST_COMPILE || kind == REQUEST_PREPARE || kind == REQUEST_EXPLAIN;
+}
+
 typedef struct {
     uint64_t id; /* Never zero: a reply with that id is about the whole connection. */
     RequestKind kind;
-    const Target *target; /* These two are for compile and explain. */
+    const Target *target; /* These two are for the kinds that carry a graph. */
     Bytes graph;
 } Request;
 

@@ -7,7 +7,7 @@
 #include "server/fleet.h"
 
 typedef struct {
-    Blob *blob; /* Lent for the call; null if `error` is set. */
+    Blob *blob; /* Lent for the call; null if `error` is set, or if nothing was to be made. */
     const KilnError *error;
     bool was_cached;
 } Outcome;
@@ -46,7 +46,7 @@ bool flight_join(Server *server, const Digest *key, Waiter *waiter);
 /* Fill in the key, server, recipe and target first. */
 void flight_start(Flight *flight, Waiter *first);
 
-/* Caches what was made, and tells the waiters. One of `made` and `error` is null. */
+/* Caches what was made, and tells the waiters. `made` is null on failure. */
 void flight_land(Flight *flight, Blob *made, const KilnError *error);
 
 /* Tells the waiters what came of another flight, which has seen to the disk and the fleet. */

@@ -23,6 +23,7 @@ typedef struct {
 
 struct Job {
     Flight flight;
+    RequestKind kind;
     Share *share;
     bool is_admitted;
     uint64_t number;
@@ -43,10 +44,6 @@ struct Job {
 
 static double milliseconds(uint64_t from_ns, uint64_t to_ns) {
     return (double)(to_ns - from_ns) / 1e6;
-}
-
-static bool is_explaining(const Job *job) {
-    return !job->flight.recipe->kind;
 }
 
 static void record(const Job *job, const Blob *object, const KilnError *error) {
@@ -71,7 +68,7 @@ static void record(const Job *job, const Blob *object, const KilnError *error) {
 
 /* Frees the job, and releases `result`. */
 static void finish(Job *job, Blob *result, const KilnError *error) {
-    if (job->started_ns && !is_explaining(job))
+    if (job->started_ns && job->kind == REQUEST_COMPILE)
         record(job, result, error);
     flight_land(&job->flight, result, error);
     blob_release(result);
@@ -126,8 +123,8 @@ static void on_linked(Step *step, int output, const KilnError *error) {
 static void await_one_less(Job *job) {
     if (--job->parts_awaited)
         return;
-    if (job->error.status) {
-        finish(job, NULL, &job->error);
+    if (job->error.status || job->kind == REQUEST_PREPARE) {
+        finish(job, NULL, job->error.status ? &job->error : NULL);
         return;
     }
     job->compiled_ns = uv_hrtime();
@@ -221,10 +218,10 @@ static void compile_units(Job *job, int output, int unit_count) {
     for (int i = 0; i < unit_count && !job->error.status; i++) {
         LoweredUnit unit;
         off_t offset = (off_t)(sizeof(LoweredHeader) + i * sizeof unit);
-        if (pread(output, &unit, sizeof unit, offset) == sizeof unit)
-            add_part(job, "cc", child_compile, &unit);
-        else
+        if (pread(output, &unit, sizeof unit, offset) != sizeof unit)
             error_set(&job->error, KILN_ERROR_INTERNAL, "lowering left out a unit");
+        else if (unit.is_shared || job->kind == REQUEST_COMPILE)
+            add_part(job, "cc", child_compile, &unit);
     }
     if (!job->error.status)
         add_part(job, "the linker", child_stub_libm, &(LoweredUnit){.is_shared = true});
@@ -241,7 +238,7 @@ static void follow_alias(Job *job, Blob *canonical) {
     job->is_admitted = false;
     job->alias = (Waiter){.share = job->share, .done = on_canonical_outcome};
 
-    Request request = {.kind = REQUEST_COMPILE,
+    Request request = {.kind = job->kind,
                        .target = job->flight.target,
                        .graph = {canonical->bytes, canonical->size}};
     Digest key = job_key(server, &request);
@@ -265,7 +262,7 @@ static void on_lowered(Step *step, int output, const KilnError *error) {
 
     if (header.error.status)
         finish(job, NULL, &header.error);
-    else if (is_explaining(job))
+    else if (job->kind == REQUEST_EXPLAIN)
         finish(job, memory_file_read(output, sizeof header), NULL);
     else if (header.is_alias)
         follow_alias(job, memory_file_read(output, sizeof header));
@@ -291,7 +288,8 @@ static void make_job(Flight *flight) {
         finish(job, NULL, &job->error);
         return;
     }
-    job->step = step_for(job, "lowering", is_explaining(job) ? child_explain : child_lower);
+    job->step =
+        step_for(job, "lowering", job->kind == REQUEST_EXPLAIN ? child_explain : child_lower);
     job->step.open_input = open_graph;
     job->step.done = on_lowered;
     scheduler_add(&flight->server->scheduler, &job->step);
@@ -312,12 +310,14 @@ static void release_job(Flight *flight) {
 }
 
 static const Recipe graph_recipe = {"graph", true, make_job, release_job};
-static const Recipe explanation_recipe = {NULL, false, make_job, release_job};
+static const Recipe unkept_recipe = {NULL, false, make_job, release_job};
 
 Digest job_key(const Server *server, const Request *request) {
-    const Target *target = request->target;
-    Digest basis = request->kind == REQUEST_EXPLAIN ? digest_of(target->name, strlen(target->name))
-                                                    : server_toolchain(server, target)->graph_basis;
+    Digest basis = server_toolchain(server, request->target)->graph_basis;
+    if (request->kind != REQUEST_COMPILE) { /* Never kept, and perhaps with no toolchain. */
+        int purpose[] = {request->kind, (int)(request->target - targets)};
+        basis = digest_of(purpose, sizeof purpose);
+    }
     return digest_extend(&basis, request->graph.data, request->graph.size);
 }
 
@@ -328,8 +328,9 @@ KilnStatus job_start(Server *server, const Request *request, const Digest *key, 
     Job *job = allocate(sizeof *job + request->graph.size);
     job->flight.key = *key;
     job->flight.server = server;
-    job->flight.recipe = request->kind == REQUEST_EXPLAIN ? &explanation_recipe : &graph_recipe;
+    job->flight.recipe = request->kind == REQUEST_COMPILE ? &graph_recipe : &unkept_recipe;
     job->flight.target = request->target;
+    job->kind = request->kind;
     job->share = share_retain(share);
     job->number = ++server->last_job_number;
     job->lowered = -1;

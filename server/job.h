@@ -1,11 +1,11 @@
-/* Turning a graph into an object, or into an explanation. */
+/* Turning a graph into an object, an explanation, or only the shared units that it needs. */
 #ifndef KILN_SERVER_JOB_H
 #define KILN_SERVER_JOB_H
 
 #include "proto/message.h"
 #include "server/flight.h"
 
-/* The key of a request to compile or explain. */
+/* The key of a request that carries a graph. */
 Digest job_key(const Server *server, const Request *request);
 
 /* Starts a flight for the request, at the expense of `share`. Copies the graph. Fails with

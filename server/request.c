@@ -74,7 +74,8 @@ static void on_outcome(Waiter *waiter, const Outcome *outcome) {
     } else {
         MessageWriter reply = {0};
         reply_begin(&reply, pending->id, NULL);
-        message_field(&reply, "reports");
+        if (pending->kind == REQUEST_EXPLAIN)
+            message_field(&reply, "reports");
         session_send(session, &reply, outcome->blob);
     }
     conclude(pending, sizeof *pending);
@@ -84,7 +85,7 @@ static KilnStatus handle_graph(Session *session, const Request *request, KilnErr
     Server *server = session->server;
     const Target *target = request->target;
     server->stats.requests += request->kind == REQUEST_COMPILE;
-    if (request->kind == REQUEST_COMPILE && !server_toolchain(server, target)->is_available)
+    if (request->kind != REQUEST_EXPLAIN && !server_toolchain(server, target)->is_available)
         return error_set(error, KILN_ERROR_TARGET,
                          "the daemon has no compiler for the target %s: start it with "
                          "--cc %s=%s-linux-gnu-gcc",
@@ -221,7 +222,7 @@ static KilnStatus dispatch(Session *session, const Request *request, KilnError *
         return error_set(error, KILN_ERROR_DENIED,
                          "only the daemon's own user or root may %s, and only on a Unix socket",
                          request->kind == REQUEST_STOP ? "stop it" : "clear its cache");
-    if (request->kind == REQUEST_COMPILE || request->kind == REQUEST_EXPLAIN)
+    if (request_carries_graph(request->kind))
         return handle_graph(session, request, error);
     if (request->kind != REQUEST_STOP)
         return handle_store(session, request, error);

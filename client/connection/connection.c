@@ -179,6 +179,13 @@ static KilnStatus ask(Connection *connection, Question *question, KilnError *err
                  .result = (where),                                                                \
                  .error = &(KilnError){0}})
 
+KilnStatus connection_prepare(Connection *connection, const void *graph, size_t graph_size,
+                              const char *target, KilnError *error) {
+    Question *question = QUESTION(REQUEST_PREPARE, NULL, NULL);
+    attach_graph(question, graph, graph_size, target);
+    return ask(connection, question, error);
+}
+
 /* Allocates an item for each field of the map `name`, and room for the fields' strings after them.
  * Returns the map, whose keys are strings and whose values are of `type`; or null. */
 static const msgpack_object_map *begin_list(const msgpack_object *reply, const char *name,

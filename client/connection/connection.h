@@ -45,6 +45,11 @@ typedef struct {
  * first that failed. */
 KilnStatus connection_compile(Connection *connection, CompileCall *calls, size_t count);
 
+/* Has the daemon build the units that this graph shares with others, and nothing else, so that a
+ * later graph like it compiles sooner. It counts as no request and no compile. */
+KilnStatus connection_prepare(Connection *connection, const void *graph, size_t graph_size,
+                              const char *target, KilnError *error);
+
 /* Each list below is one allocation, strings included, which the caller frees with free(). */
 
 typedef struct {

@@ -89,6 +89,25 @@ Test(compile, graphs_in_flight_together_compile_a_shared_unit_once) {
     daemon_stop(&daemon);
 }
 
+Test(compile, prepare_builds_the_shared_units_alone_and_counts_as_no_compile) {
+    Daemon daemon = {0};
+    daemon_start(&daemon);
+    Connection *client = open_client((ConnectionOptions){.address = "unix:kilnd.sock"});
+    Span graph = adder_graph(1, "apples");
+    KilnError error;
+    cr_assert_not(connection_prepare(client, graph.data, graph.size, NATIVE_TARGET, &error), "%s",
+                  error.message);
+    connection_close(client);
+    Mock mock = daemon_connect(&daemon);
+    int calls = cc_calls(&daemon);
+    cr_assert_not(mock_ask(&mock, (Ask){.op = "prepare", .graph = adder_graph(1, NULL)}).status);
+    cr_assert(calls > 0 && cc_calls(&daemon) == calls);
+    cr_assert_eq(mock_stat(&mock, "requests") + mock_stat(&mock, "compiles"), 0);
+    cr_assert_not(mock_compile(&mock, 1).cached);
+    cr_assert_eq(cc_calls(&daemon), calls + 1);
+    daemon_stop(&daemon);
+}
+
 Test(compile, names_neither_count_nor_leave_a_trace_in_the_object) {
     Daemon daemon = {0};
     daemon_start(&daemon);
