@@ -76,6 +76,7 @@ static const char *with_includes(Arena *arena, const Part *part) {
                    {0, "vector"},
                    {NEEDS_MATH_F32, "math_f32"},
                    {NEEDS_MATH_F64, "math_f64"},
+                   {NEEDS_MATH_RARE, "math_rare"},
                    {NEEDS_LONG_SUM, "long_sum"},
                    {NEEDS_INTERLEAVE, "interleave"},
                    {NEEDS_TRANSPOSE, "transpose"}};

@@ -17,7 +17,8 @@ enum {
     NEEDS_MATH_F64 = 4,
     NEEDS_TRANSPOSE = 8,
     NEEDS_LONG_SUM = 16,
-    NEEDS_INTERLEAVE = 32
+    NEEDS_INTERLEAVE = 32,
+    NEEDS_MATH_RARE = 64
 };
 
 typedef struct {

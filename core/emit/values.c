@@ -205,6 +205,18 @@ static const Expr *stashed_earlier(const Writer *writer, const Expr *value) {
     return value;
 }
 
+static unsigned maths_needs(const Expr *call) {
+    static const ScalarOp common[] = {OP_exp,   OP_exp2,    OP_expm1, OP_log, OP_log2,
+                                      OP_log10, OP_log1p,   OP_sin,   OP_cos, OP_tanh,
+                                      OP_erf,   OP_sigmoid, OP_pow};
+    bool is_common = call->op >= OP_COUNT;
+    for (int i = 0; i < COUNT_OF(common); i++)
+        is_common |= call->op == common[i];
+    if (!is_common)
+        return NEEDS_MATH_RARE | NEEDS_64_BIT_LANES;
+    return call->type == KILN_F32 ? NEEDS_MATH_F32 : NEEDS_MATH_F64;
+}
+
 static Variable *write_value(Writer *writer, const Expr *value) {
     const char *codes[MAX_UNROLL];
     int copies = is_vector(writer, value) ? writer->copies : 1;
@@ -223,7 +235,7 @@ static Variable *write_value(Writer *writer, const Expr *value) {
             write_divisor_check(writer, value, name);
     }
     if (expr_is_maths(value))
-        writer->function.needs |= value->type == KILN_F32 ? NEEDS_MATH_F32 : NEEDS_MATH_F64;
+        writer->function.needs |= maths_needs(value);
     return variable;
 }
 

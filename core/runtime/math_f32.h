@@ -1,6 +1,6 @@
-/* Transcendental functions of vf32: within 3 ULP everywhere, denormals included, but for the rare
- * ones at the end, which are libm's. They are shaped by what bounds their speed, the number of
- * multiplications: where a division can stand in for several, it runs beside them for free. */
+/* The common maths functions of vf32: within 3 ULP everywhere, denormals included, unless one says
+ * otherwise. They are shaped by what bounds their speed, the number of instructions: where a
+ * division can stand in for several multiplications, it runs beside the others for free. */
 #ifndef KILN_CORE_RUNTIME_MATH_F32_H
 #define KILN_CORE_RUNTIME_MATH_F32_H
 
@@ -213,19 +213,5 @@ INLINE vf32 positive_power_f32(vf32 x, vf32 y) {
     return scale_f32(where_f32(is_clamped, splat_f32(1), __builtin_convertvector(series, vf32)), n);
 }
 DEFINE_POWER(f32)
-
-#define tan_f32(x) by_lanes_f32(tanf, x)
-#define asin_f32(x) by_lanes_f32(asinf, x)
-#define acos_f32(x) by_lanes_f32(acosf, x)
-#define atan_f32(x) by_lanes_f32(atanf, x)
-#define sinh_f32(x) by_lanes_f32(sinhf, x)
-#define cosh_f32(x) by_lanes_f32(coshf, x)
-#define asinh_f32(x) by_lanes_f32(asinhf, x)
-#define acosh_f32(x) by_lanes_f32(acoshf, x)
-#define atanh_f32(x) by_lanes_f32(atanhf, x)
-#define erfc_f32(x) by_lanes_f32(erfcf, x)
-#define lgamma_f32(x) by_lanes_f32(log_gamma_f32, x)
-#define atan2_f32(y, x) by_lane_pairs_f32(atan2f, y, x)
-#define hypot_f32(x, y) by_lane_pairs_f32(hypotf, x, y)
 
 #endif

@@ -1,5 +1,5 @@
-/* Transcendental functions of vf64: within 3 ULP everywhere, denormals included, but for the rare
- * ones at the end, which are libm's. Each is written for one register and applied to both. */
+/* The common maths functions of vf64: within 3 ULP everywhere, denormals included. Each is written
+ * for one register and applied to both. */
 #ifndef KILN_CORE_RUNTIME_MATH_F64_H
 #define KILN_CORE_RUNTIME_MATH_F64_H
 
@@ -162,7 +162,11 @@ INLINE rf64 positive_power_rf64(rf64 x, rf64 y) {
 }
 DEFINE_POWER(rf64)
 #else
-#define pow_rf64(x, y) by_lane_pairs_rf64(pow, x, y)
+double pow(double, double);
+
+OUT_OF_LINE rf64 pow_rf64(rf64 x, rf64 y) {
+    return (rf64){pow(x[0], y[0]), pow(x[1], y[1])};
+}
 #endif
 
 UNARY_64(f64, exp, exp_rf64(a))
@@ -182,23 +186,5 @@ BINARY_64(f64, pow, pow_rf64(a, b))
 OUT_OF_LINE vf64 erf_f64(vf64 x) {
     return (vf64){erf_rf64(x.low), erf_rf64(x.high)};
 }
-
-INLINE vf64 by_lanes_f64(double (*function)(double), vf64 x) {
-    return (vf64){by_lanes_rf64(function, x.low), by_lanes_rf64(function, x.high)};
-}
-
-#define tan_f64(x) by_lanes_f64(tan, x)
-#define asin_f64(x) by_lanes_f64(asin, x)
-#define acos_f64(x) by_lanes_f64(acos, x)
-#define atan_f64(x) by_lanes_f64(atan, x)
-#define sinh_f64(x) by_lanes_f64(sinh, x)
-#define cosh_f64(x) by_lanes_f64(cosh, x)
-#define asinh_f64(x) by_lanes_f64(asinh, x)
-#define acosh_f64(x) by_lanes_f64(acosh, x)
-#define atanh_f64(x) by_lanes_f64(atanh, x)
-#define erfc_f64(x) by_lanes_f64(erfc, x)
-#define lgamma_f64(x) by_lanes_f64(log_gamma_rf64, x)
-BINARY_64(f64, atan2, by_lane_pairs_rf64(atan2, a, b))
-BINARY_64(f64, hypot, by_lane_pairs_rf64(hypot, a, b))
 
 #endif

@@ -43,11 +43,11 @@
         return (v##T){x - (r##T){0}, x - (r##T){0}};                                               \
     }                                                                                              \
     INLINE element_##T lane_##T(v##T v, int i) {                                                   \
-        union { \
-            v##T pair; \
-            element_##T lanes[LANES]; \
-        } all = {v}; \
-        return all.lanes[i]; \
+        union {                                                                                    \
+            v##T pair;                                                                             \
+            element_##T lanes[LANES];                                                              \
+        } all = {v};                                                                               \
+        return all.lanes[i];                                                                       \
     }                                                                                              \
     INLINE v##T where_##T(vbool mask, v##T a, v##T b) {                                            \
         return (v##T){(r##T)select_64(low_mask(mask), (ru64)a.low, (ru64)b.low),                   \
@@ -154,15 +154,16 @@ INLINE vi64 ramp_i64(int64_t start, int64_t step) {
 #define JOINED(type, low, high) __builtin_shufflevector(low, high, EACH_LANE(LANE_PLUS, 0))
 #else
 #define LANE_OF(i, v) (v)[i]
-#define JOINED(type, low, high) ((type){EACH_64_BIT_LANE(LANE_OF, low), EACH_64_BIT_LANE(LANE_OF, high)})
+#define JOINED(type, low, high)                                                                    \
+    ((type){EACH_64_BIT_LANE(LANE_OF, low), EACH_64_BIT_LANE(LANE_OF, high)})
 #endif
 
-#define DEFINE_NARROWING_CAST(name, FROM, TO) \
-    INLINE v##TO name##_##FROM##_##TO(v##FROM v) { \
-        typedef VECTOR_OF(element_##TO, LANES / 2) half; \
-        half low = __builtin_convertvector(v.low, half); \
-        half high = __builtin_convertvector(v.high, half); \
-        return JOINED(v##TO, low, high); \
+#define DEFINE_NARROWING_CAST(name, FROM, TO)                                                      \
+    INLINE v##TO name##_##FROM##_##TO(v##FROM v) {                                                 \
+        typedef VECTOR_OF(element_##TO, LANES / 2) half;                                           \
+        half low = __builtin_convertvector(v.low, half);                                           \
+        half high = __builtin_convertvector(v.high, half);                                         \
+        return JOINED(v##TO, low, high);                                                           \
     }
 
 #define DEFINE_CAST_64(name, FROM, TO)                                                             \

@@ -160,28 +160,12 @@
                          splat_##T(__builtin_nanf("")), power);                                    \
     }
 
-/* libm's functions, whose names end in `f` for floats, and the loops that call them. */
+/* Calls a function of libm, whose names end in `f` for floats, on each lane. */
 #define DEFINE_LIBM(T, element, f)                                                                 \
-    element sin##f(element), cos##f(element), tan##f(element);                                     \
-    element asin##f(element), acos##f(element), atan##f(element), erfc##f(element);                \
-    element sinh##f(element), cosh##f(element);                                                    \
-    element asinh##f(element), acosh##f(element), atanh##f(element);                               \
-    element atan2##f(element, element), hypot##f(element, element), pow##f(element, element);      \
-    element lgamma##f##_r(element, int *);                                                         \
-    /* lgamma itself writes a global variable. */                                                  \
-    OUT_OF_LINE element log_gamma_##T(element x) {                                                 \
-        int sign;                                                                                  \
-        return lgamma##f##_r(x, &sign);                                                            \
-    }                                                                                              \
+    element sin##f(element), cos##f(element);                                                      \
     OUT_OF_LINE real_##T by_lanes_##T(element (*function)(element), real_##T x) {                  \
         for (unsigned i = 0; i < sizeof x / sizeof x[0]; i++)                                      \
             x[i] = function(x[i]);                                                                 \
-        return x;                                                                                  \
-    }                                                                                              \
-    OUT_OF_LINE real_##T by_lane_pairs_##T(element (*function)(element, element), real_##T x,      \
-                                           real_##T y) {                                           \
-        for (unsigned i = 0; i < sizeof x / sizeof x[0]; i++)                                      \
-            x[i] = function(x[i], y[i]);                                                           \
         return x;                                                                                  \
     }
 

@@ -1,6 +1,6 @@
 /* The maths functions against libm at a higher precision. */
 #include "core/runtime/math_f32.h"
-#include "core/runtime/math_f64.h"
+#include "core/runtime/math_rare.h"
 #include "tests/unit/vector/check.h"
 
 #include <float.h>
@@ -15,14 +15,14 @@
 #define exp_nonpositive(x) exp(x)
 #define exp_nonpositivel(x) expl(x)
 
-#define VECTORISED(X)                                                                              \
+#define COMMON(X)                                                                                  \
     X(exp)                                                                                         \
     X(exp2)                                                                                        \
     X(expm1)                                                                                       \
     X(log)                                                                                         \
     X(log2)                                                                                        \
     X(log10) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(exp_nonpositive)
-#define FROM_LIBM(X)                                                                               \
+#define RARE(X)                                                                                    \
     X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(lgamma)
 
 typedef struct {
@@ -31,7 +31,7 @@ typedef struct {
     vf64 (*f64)(vf64, vf64);
     double (*reference)(double, double);
     long double (*long_reference)(long double, long double);
-    double bound; /* In ULP. */
+    double f32_bound, f64_bound; /* In ULP. */
     int samples;
 } Function;
 
@@ -49,18 +49,18 @@ typedef struct {
         return name##l(__VA_ARGS__);                                                               \
     }
 #define UNARY_ADAPTERS(name) ADAPTERS(name, x)
-VECTORISED(UNARY_ADAPTERS)
-FROM_LIBM(UNARY_ADAPTERS)
+COMMON(UNARY_ADAPTERS)
+RARE(UNARY_ADAPTERS)
 ADAPTERS(pow, x, y)
 ADAPTERS(atan2, x, y)
 ADAPTERS(hypot, x, y)
 
-#define ROW(name, bound, samples)                                                                  \
-    {#name, run_##name##_f32, run_##name##_f64, true_##name, long_##name, bound, samples},
-#define OUR_ROW(name) ROW(name, 3, 1 << 14)
-#define LIBM_ROW(name) ROW(name, 8, 1 << 8)
-static const Function unary_functions[] = {VECTORISED(OUR_ROW) FROM_LIBM(LIBM_ROW)};
-static const Function binary_functions[] = {OUR_ROW(pow) LIBM_ROW(atan2) LIBM_ROW(hypot)};
+#define ROW(name, ...)                                                                             \
+    {#name, run_##name##_f32, run_##name##_f64, true_##name, long_##name, __VA_ARGS__},
+#define COMMON_ROW(name) ROW(name, 3, 3, 1 << 14)
+#define RARE_ROW(name) ROW(name, 1, 5, 1 << 11)
+static const Function unary_functions[] = {COMMON(COMMON_ROW) RARE(RARE_ROW)};
+static const Function binary_functions[] = {COMMON_ROW(pow) RARE_ROW(atan2) RARE_ROW(hypot)};
 
 static const double edges[] = {
     0,      1,       0.5,     2,       3,       10,     INFINITY, NAN,   FLT_MIN,      FLT_MAX,
@@ -103,12 +103,12 @@ static void check_lanes(const Function *function, const double *x, const double 
     for (int i = 0; i < LANES; i++) {
         double slack = is_nonpositive && isfinite(narrow_x[i]) ? -narrow_x[i] / 20 : 0;
         double error = error_f32(narrow[i], function->reference(narrow_x[i], narrow_y[i]));
-        if (error > function->bound + slack)
+        if (error > function->f32_bound + slack)
             fail("%s_f32(%a, %a) = %a: %g ULP", function->name, narrow_x[i], narrow_y[i], narrow[i],
                  error);
         double at = lane_f64(wide_x, i);
         error = error_f64(lane_f64(wide, i), function->long_reference(at, y[i]));
-        if (error > function->bound)
+        if (error > function->f64_bound)
             fail("%s_f64(%a, %a) = %a: %g ULP", function->name, at, y[i], lane_f64(wide, i), error);
     }
 }
@@ -169,6 +169,8 @@ static void expect_exactly(const char *name, vf32 narrow, vf64 wide, double want
 static void check_exact_values(void) {
     EXACTLY(exp, 0, 0, 1);
     EXACTLY(exp_nonpositive, 0, 0, 1);
+    EXACTLY(cosh, 0, 0, 1);
+    EXACTLY(hypot, 5, 12, 13);
     EXACTLY(cos, 0, 0, 1);
     EXACTLY(sigmoid, 0, 0, 0.5);
     EXACTLY(expm1, -INFINITY, 0, -1);
