@@ -113,7 +113,11 @@ def over_axes(function):
 
 def index_put(x, indices, values, accumulate=False):
     values = values if torch.is_tensor(values) else torch.full((), values, dtype=x.dtype)
-    return aten.index_put(x, indices, values, accumulate)
+    # Which of two writes to one place wins depends on PyTorch's strides, so make them plain.
+    values = values.expand(aten.index(x, indices).shape).contiguous()
+    shape = torch.broadcast_shapes(*(index.shape for index in indices if index is not None))
+    indices = [None if index is None else index.expand(shape).contiguous() for index in indices]
+    return aten.index_put(x.contiguous(), indices, values, accumulate)
 
 
 def mix_bits(x):
