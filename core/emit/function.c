@@ -28,12 +28,22 @@ typedef struct {
 
 static void write_level(Writer *writer, int level, Pass *pass);
 
+/* A tile is never empty, but a row may be. */
+static bool may_skip_inner_loops(const Writer *writer) {
+    const Nest *nest = &writer->loops->nest;
+    for (int k = 0; k < nest->rank; k++)
+        if (nest->reduced & ~writer->bound & axis_bit(k) && nest->extents[k]->low < 1)
+            return true;
+    return false;
+}
+
 /* Names now whatever the inner loops would compute again and again. */
 static void hoist(Writer *writer, const Expr *expr, Table *seen) {
     if (!expr->count || identity_get(seen, expr) || find_variable(writer, expr))
         return;
     identity_put(writer->arena, seen, expr, expr);
-    bool is_ready = !(expr->axes & ~writer->bound) && expr->passes <= writer->pass;
+    bool is_ready = !(expr->axes & ~writer->bound) && expr->passes <= writer->pass &&
+                    !(expr->flags & HAS_DIVISOR && may_skip_inner_loops(writer));
     bool is_named_index =
         expr->kind == EXPR_QUOTIENT || expr->kind == EXPR_MIN || expr->kind == EXPR_CHECKED;
     if (is_ready && expr->type != TYPE_INDEX && expr->kind != EXPR_REDUCE)

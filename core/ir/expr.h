@@ -59,7 +59,8 @@ enum {
     HAS_GUARD = 4,
     HAS_TEST = 8,
     HAS_QUOTIENT = 16, /* Of an axis. */
-    HAS_TILE = 32
+    HAS_TILE = 32,
+    HAS_DIVISOR = 64
 };
 
 struct Expr {

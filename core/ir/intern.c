@@ -32,7 +32,7 @@ static void derive(Ir *ir, Expr *expr) {
         break;
     case EXPR_CHECKED:
     case EXPR_DIVISOR:
-        expr->flags |= HAS_FAULT;
+        expr->flags |= HAS_FAULT | (expr->kind == EXPR_DIVISOR ? HAS_DIVISOR : 0);
         break;
     case EXPR_GUARDED:
         expr->flags |= HAS_GUARD;

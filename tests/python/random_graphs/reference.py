@@ -8,6 +8,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from .data import NARROW_FLOATS
+
 aten = torch.ops.aten
 
 
@@ -65,6 +67,13 @@ def dividing(function):
         return function(left, right)
 
     return guarded
+
+
+def floor_divide(left, right):
+    result = torch.floor_divide(left, right)
+    if result.dtype in NARROW_FLOATS and (result.nan_to_num(0, 0, 0).abs() > 32).any():
+        raise ArithmeticError("PyTorch rounds at each step, which large quotients show")
+    return result
 
 
 def cast(x, dtype):
@@ -272,7 +281,7 @@ declare(T.COPIES | T.JUMPS, threshold_backward=aten.threshold_backward)
 declare(
     T.IEEE | T.ROUNDS_FIRST | T.JUMPS | T.SEES_SIGN | T.LOSES_SIGN,
     trunc_divide=dividing(lambda a, b: torch.div(a, b, rounding_mode="trunc")),
-    floor_divide=dividing(torch.floor_divide),
+    floor_divide=dividing(floor_divide),
     fmod=dividing(torch.fmod),
     remainder=dividing(torch.remainder),
 )
