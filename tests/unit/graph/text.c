@@ -94,8 +94,8 @@ Test(text, untidy_files_read_like_clean_ones) {
                             "input x: f32[n]\ry = add(x, 1)\routput y",
                             "\xEF\xBB\xBFinput x: f32[n]\ny = add(x, 1)\noutput y",
                             "\n\n\tinput\tx:f32[ n ]  \n \t\ny=add(x,1)\n\noutput y\n\n",
-                            "# d\xC3\xA9j\xC3\xA0 vu \xE9\ninput x: f32[n] # ([\ny = add(\n  x, # "
-                            "it\n  1,\n)\noutput y #"};
+                            "# d\xC3\xA9j\xE0\ninput x: f32[n] # ([\ny = add(x, 1)\noutput y #",
+                            "input x: f32[n]\ny = add(\n  x, # it\n  1,\n)\noutput y"};
     for (int i = 0; i < COUNT_OF(untidy); i++)
         cr_assert_str_eq(accepted(untidy[i]).printed, clean.printed);
 }
