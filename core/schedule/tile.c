@@ -11,7 +11,11 @@ enum {
     STRIP_POINTS = 512,      /* Of columns that are summed in chunks. */
     STAGED_POINTS = 4096,    /* All stages together stay well inside the L1 cache. */
     STAGED_COLUMN_TILE = 64, /* Whole cache lines of every type. */
-    LEAST_COLUMN_CHUNK = 32  /* Rows summed in registers before a partial sum is stored. */
+    /* Rows summed in registers before a partial sum is stored: the more, the less is left for the
+     * final sum, as long as there are enough tiles. */
+    LEAST_COLUMN_CHUNK = 32,
+    MOST_COLUMN_CHUNK = 128,
+    ENOUGH_TILES = 64
 };
 
 const Expr *loops_begin(Ir *ir, const Loops *loops, int axis) {
@@ -99,8 +103,9 @@ void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
     bool is_strip = loops->splits && !(vector & nest->reduced);
     fill(&tiler, vector, is_strip ? index_number(ir, STRIP_POINTS) : goal, step);
     if (loops->splits) {
-        const Expr *least =
-            index_scale(ir, tiler.points, vector & nest->reduced ? 1 : LEAST_COLUMN_CHUNK);
+        double strips = nest_points(nest, nest_all_axes(nest)) / index_estimate(tiler.points);
+        double chunk = fmax(LEAST_COLUMN_CHUNK, fmin(MOST_COLUMN_CHUNK, strips / ENOUGH_TILES));
+        const Expr *least = index_scale(ir, tiler.points, is_strip ? (int64_t)chunk : 1);
         fill(&tiler, nest->reduced, index_max(ir, goal, least), step);
     }
     fill(&tiler, nest_all_axes(nest), goal, step);
