@@ -155,6 +155,10 @@ typedef struct {
 KILN_API KilnStatus kiln_compile_object(KilnClient *client, const KilnGraph *graph,
                                         KilnCompiled *object, KilnError *error);
 
+/* Has the daemon build only the routines that the graph shares with others, such as those for
+ * matrix products, so that a later compile need not wait for them. Returns when they are built. */
+KILN_API KilnStatus kiln_prepare(KilnClient *client, const KilnGraph *graph, KilnError *error);
+
 typedef struct {
     const char *name; /* A stage of the compiler, "kernels" or "dot". */
     const char *text;

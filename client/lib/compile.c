@@ -101,6 +101,15 @@ static void compile(Arena *arena, void *context) {
     request->object = (KilnCompiled){call.object, call.object_size, call.was_cached};
 }
 
+static void prepare(Arena *arena, void *context) {
+    const Request *request = context;
+    Text nameless = graph_encode(arena, request->graph, false);
+    KilnError error;
+    if (connection_prepare(request->client->connection, nameless.data, nameless.length,
+                           request->client->target->name, &error) != KILN_OK)
+        arena_fail(arena, error.status, "%s", error.message);
+}
+
 static KilnStatus send_request(void (*work)(Arena *arena, void *request), const KilnGraph *graph,
                                Request *request, KilnError *error) {
     KilnClient *own = NULL;
@@ -132,6 +141,10 @@ KilnStatus kiln_compile(KilnClient *client, const KilnGraph *graph, KilnProgram 
         status = kiln_load(request.object.data, request.object.size, graph, program, error);
     free(request.object.data);
     return status;
+}
+
+KilnStatus kiln_prepare(KilnClient *client, const KilnGraph *graph, KilnError *error) {
+    return send_request(prepare, graph, &(Request){.client = client}, error);
 }
 
 KilnStatus kiln_explain(KilnClient *client, const KilnGraph *graph, KilnReport **reports,

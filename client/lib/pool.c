@@ -37,9 +37,9 @@ typedef struct {
     int workers;
 
     atomic_bool is_stopping;
-    _Alignas(128) atomic_bool is_busy; /* Whoever set it owns the pool. */
     int helper_count;
     pthread_t helpers[LIMIT_THREADS];
+    atomic_bool is_busy; /* Whoever set it owns the pool. */
 } Pool;
 
 static Pool pool;

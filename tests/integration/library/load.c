@@ -113,6 +113,12 @@ Test(load, objects_can_be_left_for_a_profiler) {
     globfree(&found);
 }
 
+Test(load, preparing_checks_the_graph) {
+    SUCCEEDS(kiln_prepare(NULL, graph_of(negate), &error));
+    FAILS(kiln_prepare(NULL, graph_of("input a: bool[]\noutput neg(a)"), &error), KILN_ERROR_GRAPH,
+          "neg");
+}
+
 Test(load, the_daemons_errors_come_back_with_names) {
     KilnProgram *program = NULL;
     KilnGraph *graph = graph_of("input a: f32[2], b: f32[3]\n\nbad = add(a, b)\noutput bad");
