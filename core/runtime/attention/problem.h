@@ -74,9 +74,11 @@ static inline double cost_per_width(const Problem *problem) {
         double side = (double)lesser(problem->queries, problem->keys);
         pairs = side * ((double)problem->queries - side / 2);
     }
+    /* Packing and storing a row takes as long as several pairs, and short products run slower. */
+    pairs = 1.15 * (pairs + 16 * (double)problem->queries + 8 * (double)problem->keys);
     const Kernels *kernels = problem->kernels;
-    return (double)(problem->batches * problem->heads) * (pairs + 4 * (double)problem->keys) *
-           kernels->multiply_cost / (LANES * kernels->word_elements);
+    return (double)(problem->batches * problem->heads) * pairs * kernels->multiply_cost /
+           (LANES * kernels->word_elements);
 }
 
 /* How many of `keys` the last of `queries` sees. */

@@ -203,6 +203,10 @@ static void split_depth(Plan *plan) {
         int64_t blocks = plan->batches * divide_up(plan->rows, LEAST_ROWS) *
                          divide_up(plan->columns, least_columns(plan));
         int64_t least_depth = plan->rows <= FEW_ROWS && !plan->b.along ? 32 : 256;
+        /* Two workers on a small, deep product would otherwise both read one whole operand. */
+        if (plan->batches == 1 && blocks < MANY_TASKS &&
+            plan->depth > greater(1024, 10 * greater(plan->rows, plan->columns)))
+            parts = 2;
         while (parts * blocks < wanted && 2 * parts * least_depth <= plan->depth)
             parts *= 2;
     }

@@ -335,9 +335,10 @@ Test(attention, a_nan_query_spoils_only_its_row) {
     release(&trial);
 }
 
-Test(attention, one_long_sequence_offers_many_tasks) {
+Test(attention, long_work_offers_many_tasks) {
     static const Case cases[] = {{1, 1, 1, 2048, 2048, 64, 64, true, MASK_NONE, 0, NAN},
                                  {1, 1, 8, 512, 512, 64, 64, false, MASK_NONE, 0, NAN},
+                                 {8, 6, 6, 256, 256, 32, 32, true, MASK_NONE, 0, NAN},
                                  {1, 2, 2, 1, 65536, 64, 64, false, MASK_NONE, 0, NAN}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         Trial trial;
