@@ -54,14 +54,21 @@ static const char *scalar_code(Writer *writer, const Expr *value) {
                      value_code(writer, value, 0));
 }
 
+/* The usual index costs one comparison, whether or not a negative one may count from the end. */
 static void write_check(Writer *writer, const Expr *checked, const char *name) {
     const char *extent = bracketed(writer, checked->operands[1]);
-    const char *below = checked->number ? formatted(writer, "-%s", extent) : "0";
-    write_fault(writer, checked,
-                formatted(writer, "%s < %s || %s >= %s", name, below, name, extent),
-                formatted(writer, "KILN_FAULT_INDEX, %s, %s", name, extent));
-    if (checked->number)
-        write_line(writer, "%s += %s < 0 ? %s : 0;", name, name, extent);
+    const char *outside = formatted(writer, "(uint64_t)%s >= (uint64_t)%s", name, extent);
+    const char *details = formatted(writer, "KILN_FAULT_INDEX, %s, %s", name, extent);
+    if (!checked->number) {
+        write_fault(writer, checked, outside, details);
+        return;
+    }
+    write_line(writer, "if (__builtin_expect_with_probability(%s, 0, 0.999)) {", outside);
+    int scope = open_scope(writer);
+    write_fault(writer, checked, formatted(writer, "%s >= 0 || %s < -%s", name, name, extent),
+                details);
+    write_line(writer, "%s += %s;", name, extent);
+    close_scope(writer, scope);
 }
 
 static const char *named_atom(Writer *writer, const Expr *atom) {

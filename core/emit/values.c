@@ -127,6 +127,8 @@ static const char *write_lane_loop(Writer *writer, const Expr *value, KilnDType 
     spill_computed_indices(writer, value->operands[0], &seen);
     const char *name = declare_lanes(writer, dtype);
     const char *count = writer->copies > 1 ? formatted(writer, "%d * LANES", writer->copies) : NULL;
+    if (seen.count && fills_lanes(writer))
+        write_line(writer, "#pragma GCC unroll 4");
     write_line(writer, "for (int lane = 0; lane < %s; lane++) {", count ? count : writer->lanes);
     int scope = open_scope(writer);
     writer->in_lane_loop = true;
