@@ -158,8 +158,8 @@ INLINE vi64 ramp_i64(int64_t start, int64_t step) {
     ((type){EACH_64_BIT_LANE(LANE_OF, low), EACH_64_BIT_LANE(LANE_OF, high)})
 #endif
 
-#define DEFINE_NARROWING_CAST(name, FROM, TO)                                                      \
-    INLINE v##TO name##_##FROM##_##TO(v##FROM v) {                                                 \
+#define DEFINE_NARROWING_CAST(FROM, TO)                                                            \
+    INLINE v##TO cast_##FROM##_##TO(v##FROM v) {                                                   \
         typedef VECTOR_OF(element_##TO, LANES / 2) half;                                           \
         half low = __builtin_convertvector(v.low, half);                                           \
         half high = __builtin_convertvector(v.high, half);                                         \
@@ -182,11 +182,9 @@ DEFINE_WIDENING_CAST(i32, f64)
 DEFINE_WIDENING_CAST(u32, f64)
 DEFINE_WIDENING_CAST(i32, i64)
 DEFINE_WIDENING_CAST(u32, u64)
-DEFINE_NARROWING_CAST(cast, f64, f32)
-DEFINE_NARROWING_CAST(cast, f64, i32)
-DEFINE_NARROWING_CAST(cast, f64, u32)
-DEFINE_NARROWING_CAST(cast_any, i64, f32)
-DEFINE_NARROWING_CAST(cast, u64, f32)
+DEFINE_NARROWING_CAST(f64, f32)
+DEFINE_NARROWING_CAST(f64, i32)
+DEFINE_NARROWING_CAST(f64, u32)
 DEFINE_CAST_64(cast_any, f64, i64)
 DEFINE_CAST_64(cast, f64, u64)
 DEFINE_CAST_64(cast_any, i64, f64)
@@ -219,6 +217,16 @@ INLINE vu32 cast_u64_u32(vu64 v) {
 #define bits_i64(v) cast_i64_u64(v)
 #define from_bits_u64(v) (v)
 #define from_bits_i64(v) cast_u64_i64(v)
+
+/* By way of f64, which would round twice (as clang does on NEON), were the bits that it cannot hold
+ * not first gathered into the last that it can. */
+#define WITHIN_53_BITS(is_large, a)                                                                \
+    select_64(is_large, ((ru64)(a) | (((ru64)(a)&0x7FF) + 0x7FF)) & ~0x7FFULL, (ru64)(a))
+#define IS_LARGE(a) COMPARE(ru64, LT, (1ULL << 53) - (ru64){0}, a)
+UNARY_64(i64, within_53_bits, WITHIN_53_BITS(IS_LARGE((ru64)a + (1ULL << 52)), a))
+UNARY_64(u64, within_53_bits, WITHIN_53_BITS(IS_LARGE(a), a))
+#define cast_any_i64_f32(v) cast_f64_f32(cast_any_i64_f64(within_53_bits_i64(v)))
+#define cast_u64_f32(v) cast_f64_f32(cast_u64_f64(within_53_bits_u64(v)))
 
 #define HIGH_WORDS_OF(v) high_words((vu32)(v).low, (vu32)(v).high)
 #define cast_any_f32_i64(v) cast_any_f64_i64(cast_f32_f64(v))

@@ -22,8 +22,8 @@
     X(log)                                                                                         \
     X(log2)                                                                                        \
     X(log10) X(log1p) X(sqrt) X(rsqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(exp_nonpositive)
-#define RARE(X)                                                                                    \
-    X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(lgamma)
+#define ARCS(X) X(asin) X(acos) X(atan)
+#define RARE(X) X(tan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(lgamma)
 
 typedef struct {
     const char *name;
@@ -50,6 +50,7 @@ typedef struct {
     }
 #define UNARY_ADAPTERS(name) ADAPTERS(name, x)
 COMMON(UNARY_ADAPTERS)
+ARCS(UNARY_ADAPTERS)
 RARE(UNARY_ADAPTERS)
 ADAPTERS(pow, x, y)
 ADAPTERS(atan2, x, y)
@@ -58,9 +59,10 @@ ADAPTERS(hypot, x, y)
 #define ROW(name, ...)                                                                             \
     {#name, run_##name##_f32, run_##name##_f64, true_##name, long_##name, __VA_ARGS__},
 #define COMMON_ROW(name) ROW(name, 3, 3, 1 << 14)
+#define ARC_ROW(name) ROW(name, 3, 5, 1 << 12)
 #define RARE_ROW(name) ROW(name, 1, 5, 1 << 11)
-static const Function unary_functions[] = {COMMON(COMMON_ROW) RARE(RARE_ROW)};
-static const Function binary_functions[] = {COMMON_ROW(pow) RARE_ROW(atan2) RARE_ROW(hypot)};
+static const Function unary_functions[] = {COMMON(COMMON_ROW) ARCS(ARC_ROW) RARE(RARE_ROW)};
+static const Function binary_functions[] = {COMMON_ROW(pow) ARC_ROW(atan2) RARE_ROW(hypot)};
 
 static const double edges[] = {
     0,      1,       0.5,     2,       3,       10,     INFINITY, NAN,   FLT_MIN,      FLT_MAX,
