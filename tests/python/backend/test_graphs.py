@@ -199,6 +199,15 @@ def test_cross_entropy(shape, options):
     assert_agrees(lambda x, t: F.cross_entropy(x, t, **options), (logits, target))
 
 
+@pytest.mark.parametrize("padding", [None, 2])
+def test_a_tied_embeddings_gradient_is_added_in_place(padding, graphs):
+    def f(ids, table):
+        return F.linear(F.embedding(ids, table, padding).tanh(), table)
+
+    assert_agrees(f, (torch.tensor([[2, 4, 4], [0, 2, 4]]), trained(6, 3)))
+    assert not any("embedding_dense_backward" in text for text in graphs)
+
+
 def test_cross_entropy_writes_nothing_as_large_as_its_logits():
     logits = trained(8, 100)
     loss = compiled(F.cross_entropy)(logits, torch.arange(8))

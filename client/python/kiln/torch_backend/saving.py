@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from kiln.torch_backend import custom_ops, internals, randomness
+from kiln.torch_backend import custom_ops, internals, randomness, tied_weights
 from kiln.torch_backend.cut import Network
 from kiln.torch_backend.reader import SPLITS
 from kiln.torch_backend.rules import RULES
@@ -47,6 +47,7 @@ def partition(
     graph = joint.graph
     graph.eliminate_dead_code()
     randomness.share_seeds(graph)
+    tied_weights.add_rows_in_place(graph)
     if internals.has_memory_budget(joint) or not all(map(_is_ordinary, graph.nodes)):
         return internals.general_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
