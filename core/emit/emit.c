@@ -79,6 +79,7 @@ static const char *with_includes(Arena *arena, const Part *part) {
                    {NEEDS_MATH_RARE, "math_rare"},
                    {NEEDS_LONG_SUM, "long_sum"},
                    {NEEDS_INTERLEAVE, "interleave"},
+                   {NEEDS_PACKED, "packed"},
                    {NEEDS_TRANSPOSE, "transpose"}};
     Text text = {.arena = arena};
     if (!(part->needs & NEEDS_64_BIT_LANES))

@@ -167,6 +167,8 @@ static const char *identity_code(Writer *writer, const Expr *reduction) {
 }
 
 static Accumulator start_accumulator(Writer *writer, const Expr *reduction, Pass *pass) {
+    if (scalar_is_packed(reduction->op))
+        writer->function.needs |= NEEDS_PACKED;
     int outer_copies = writer->copies;
     if (vectors_run_along_rows(writer))
         writer->copies = writer->loops->unroll;
@@ -204,8 +206,8 @@ static void write_accumulation(Writer *writer, const Accumulator *accumulator) {
             value = formatted(writer, "where_%s(first_lanes(%s), %s, %s)", type, writer->lanes,
                               value, identity_code(writer, reduction));
         const char *name = copy_name(writer, accumulator->variable, copy);
-        write_line(writer, "%s = %s_%s(%s, %s);", name, scalar_op_name(reduction->op), type, name,
-                   value);
+        write_line(writer, "%s = %s_%s(%s, %s);", name, scalar_op_name(writer->ir, reduction->op),
+                   type, name, value);
     }
 }
 
@@ -222,8 +224,8 @@ static void write_carries(Writer *writer, const Pass *pass) {
 
 static void finish_accumulator(Writer *writer, const Accumulator *accumulator) {
     const Expr *reduction = accumulator->reduction;
-    const char *combine =
-        formatted(writer, "%s_%s", scalar_op_name(reduction->op), type_name(reduction->type));
+    const char *combine = formatted(writer, "%s_%s", scalar_op_name(writer->ir, reduction->op),
+                                    type_name(reduction->type));
     const char *names[MAX_UNROLL] = {0};
     for (int copy = 0; copy < accumulator->copies; copy++) {
         names[copy] = copy_name(writer, accumulator->variable, copy);

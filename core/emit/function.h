@@ -18,7 +18,8 @@ enum {
     NEEDS_TRANSPOSE = 8,
     NEEDS_LONG_SUM = 16,
     NEEDS_INTERLEAVE = 32,
-    NEEDS_MATH_RARE = 64
+    NEEDS_MATH_RARE = 64,
+    NEEDS_PACKED = 128
 };
 
 typedef struct {

@@ -67,8 +67,8 @@ static const char *ramp_code(Writer *writer, const Expr *value, const Expr *stri
     bool is_test = value->kind == EXPR_TEST;
     if (!index_is(stride, 0))
         return formatted(writer, "ramp_%s(%s, %s)",
-                         is_test ? scalar_op_name(value->op) : type_name(value->type), start,
-                         index_code(writer, stride));
+                         is_test ? scalar_op_name(writer->ir, value->op) : type_name(value->type),
+                         start, index_code(writer, stride));
     if (is_test)
         return formatted(writer, "splat_bool(%s %s 0)", start, value->op == OP_lt ? "<" : "==");
     return formatted(writer, "splat_%s(%s)", type_name(value->type), start);
@@ -168,8 +168,8 @@ static const char *computed_code(Writer *writer, const Expr *value, int copy) {
     }
     switch (value->kind) {
     case EXPR_APPLY:
-        return formatted(writer, "%s_%s(%s)", scalar_op_name(value->op), type_name(last->type),
-                         operands.data);
+        return formatted(writer, "%s_%s(%s)", scalar_op_name(writer->ir, value->op),
+                         type_name(last->type), operands.data);
     case EXPR_CAST:
         /* Few targets convert vectors of 64-bit integers. */
         if (!is_vector(writer, value) && last->type == KILN_I64 && dtype_is_floating(value->type))
@@ -244,6 +244,8 @@ static Variable *write_value(Writer *writer, const Expr *value) {
 const char *value_code(Writer *writer, const Expr *value, int copy) {
     if (dtype_info[value->type].bytes == 8)
         writer->function.needs |= NEEDS_64_BIT_LANES;
+    if (scalar_is_packed(value->op))
+        writer->function.needs |= NEEDS_PACKED;
     if (value->kind == EXPR_CONSTANT)
         return formatted(writer, "splat_%s(%s)", type_name(value->type),
                          number_code(writer, value));

@@ -126,7 +126,7 @@ const Expr *expr_apply_unchecked(Ir *ir, ScalarOp op, int count, const Expr *con
     for (int i = 0; i < count; i++)
         if (operands[i]->type != (op == OP_where && i == 0 ? KILN_BOOL : type))
             arena_fail(ir->arena, KILN_ERROR_INTERNAL, "the operands of %s differ in type",
-                       scalar_op_name(op));
+                       scalar_op_name(ir, op));
     op = for_type(op, type);
 
     const Expr *simpler = NULL;
@@ -259,7 +259,17 @@ const Expr *expr_reduce(Ir *ir, ScalarOp combine, AxisMask axes, const Expr *val
                  value);
 }
 
+/* Of a packed minimum or maximum. */
+static uint32_t packed_identity(ScalarOp combine) {
+    const DTypeInfo *element = &dtype_info[combine / SCALAR_OP_COUNT];
+    uint32_t sign_bits = element->bytes == 1 ? 0x80808080 : 0x80008000;
+    uint32_t least = element->is_signed ? sign_bits : 0;
+    return combine % SCALAR_OP_COUNT == OP_minimum ? ~least : least;
+}
+
 const Expr *expr_identity(Ir *ir, ScalarOp combine, KilnDType type) {
+    if (scalar_is_packed(combine))
+        return expr_int(ir, type, packed_identity(combine));
     combine = for_type(combine, type);
     if (combine == OP_add || combine == OP_bitwise_or)
         return expr_int(ir, type, 0);
@@ -271,7 +281,7 @@ const Expr *expr_identity(Ir *ir, ScalarOp combine, KilnDType type) {
     return expr_int(ir, type, combine == OP_minimum ? ~least : least);
 }
 
-const char *scalar_op_name(ScalarOp op) {
+const char *scalar_op_name(Ir *ir, ScalarOp op) {
     static const char *const names[SCALAR_OP_COUNT - OP_COUNT] = {
         [SCALAR_LARGER - OP_COUNT] = "larger",
         [SCALAR_RANDOM_KEY - OP_COUNT] = "random_key",
@@ -281,6 +291,9 @@ const char *scalar_op_name(ScalarOp op) {
         [SCALAR_NORMAL_CDF - OP_COUNT] = "normal_cdf",
         [SCALAR_GELU_SLOPE - OP_COUNT] = "gelu_slope",
     };
+    if (scalar_is_packed(op))
+        return arena_format(ir->arena, "packed_%s_%s", dtype_info[op / SCALAR_OP_COUNT].name,
+                            op_info[op % SCALAR_OP_COUNT].name);
     return op < OP_COUNT ? op_info[op].name : names[op - OP_COUNT];
 }
 

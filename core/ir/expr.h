@@ -25,6 +25,15 @@ enum {
     SCALAR_OP_COUNT
 };
 
+/* `op` on each of the narrow integers that fill a u32; see core/runtime/packed.h. */
+static inline ScalarOp scalar_packed(Op op, KilnDType element) {
+    return (int)element * SCALAR_OP_COUNT + (int)op;
+}
+
+static inline bool scalar_is_packed(ScalarOp op) {
+    return op >= SCALAR_OP_COUNT;
+}
+
 typedef enum {
     /* Indices */
     EXPR_SUM,        /* constant + coefficients[i] * operands[i]; a number if it has no operands */
@@ -121,7 +130,7 @@ const Expr *expr_reduce(Ir *ir, ScalarOp combine, AxisMask axes, const Expr *val
 /* What `combine` leaves its other operand unchanged with. */
 const Expr *expr_identity(Ir *ir, ScalarOp combine, KilnDType type);
 
-const char *scalar_op_name(ScalarOp op);
+const char *scalar_op_name(Ir *ir, ScalarOp op);
 
 /* Whether it calls a function of the maths preludes. */
 bool expr_is_maths(const Expr *expr);

@@ -46,7 +46,7 @@ static void print_symbol(Ir *ir, Text *text, int64_t symbol) {
         text_print(text, "s%" PRId64, symbol);
 }
 
-static const char *function_name(const Expr *expr) {
+static const char *function_name(Ir *ir, const Expr *expr) {
     switch (expr->kind) {
     case EXPR_MIN:
         return "min";
@@ -64,7 +64,7 @@ static const char *function_name(const Expr *expr) {
         return dtype_info[expr->number].name;
     case EXPR_APPLY:
     case EXPR_REDUCE:
-        return scalar_op_name(expr->op);
+        return scalar_op_name(ir, expr->op);
     default:
         return dtype_info[expr->type].name;
     }
@@ -103,7 +103,8 @@ static void print(Ir *ir, Text *text, const Expr *expr) {
         print_operands(ir, text, expr, "[", ", ", "]");
         break;
     default:
-        text_print(text, "%s%s", expr->kind == EXPR_REDUCE ? "reduce_" : "", function_name(expr));
+        text_print(text, "%s%s", expr->kind == EXPR_REDUCE ? "reduce_" : "",
+                   function_name(ir, expr));
         print_operands(ir, text, expr, "(", ", ", ")");
     }
 }
@@ -150,7 +151,7 @@ static void print_definition(Ir *ir, Text *text, const Tensor *tensor) {
         text_print(text, "memory");
     } else {
         if (tensor->reduced)
-            text_print(text, "%s over %s of ", scalar_op_name(tensor->combine),
+            text_print(text, "%s over %s of ", scalar_op_name(ir, tensor->combine),
                        shape_text(ir, tensor->domain));
         text_print(text, "%s", expr_text(ir, tensor->body));
     }

@@ -76,50 +76,7 @@ static bool write_out_a_short_axis(Ir *ir, Nest *nest) {
     return false;
 }
 
-static bool move_to_words(Ir *ir, int axis, const Expr *extent, Tensor **buffer,
-                          const Expr **offset) {
-    const Expr *per_word = index_number(ir, 4 / dtype_info[(*buffer)->dtype].bytes);
-    const Expr *stride = index_stride(ir, *offset, axis);
-    if (!stride || !index_is(stride, 1))
-        return false;
-    const Expr *start =
-        index_exact_div(ir, index_sub(ir, *offset, index_axis(ir, axis, extent)), per_word);
-    const Expr *words = index_exact_div(ir, extent, per_word);
-    if (!start || !words)
-        return false;
-    *offset = index_add(ir, start, index_axis(ir, axis, words));
-    *buffer = COPY_ARRAY(ir->arena, Tensor, *buffer, 1);
-    (*buffer)->dtype = KILN_U32;
-    return true;
-}
-
-/* Lanes have 32 bits, so a plain copy of a narrower type is faster as a copy of words. */
-static void copy_by_words(Ir *ir, Nest *nest) {
-    if (!nest->rank || nest->reduced)
-        return;
-    int last = nest->rank - 1;
-    int bytes = dtype_info[nest->stores.items[0].buffer->dtype].bytes;
-    Nest result = nest_over(nest_shape(nest), 0);
-    EACH (each, nest->stores) {
-        Store store = *each;
-        const Expr *load = store.value;
-        if (bytes >= 4 || load->kind != EXPR_LOAD || load->tensor->dtype != store.buffer->dtype ||
-            dtype_info[store.buffer->dtype].bytes != bytes)
-            return;
-        Tensor *source = load->tensor;
-        const Expr *offset = load->operands[0];
-        if (!move_to_words(ir, last, nest->extents[last], &store.buffer, &store.offset) ||
-            !move_to_words(ir, last, nest->extents[last], &source, &offset))
-            return;
-        store.value = expr_load(ir, source, offset);
-        PUSH(ir->arena, result.stores, store);
-    }
-    result.extents[last] = index_div(ir, nest->extents[last], index_number(ir, 4 / bytes));
-    *nest = nest_normalise(ir, &result);
-}
-
-void fill_vectors(Ir *ir, Nest *nest) {
-    copy_by_words(ir, nest);
+void write_out_short_axes(Ir *ir, Nest *nest) {
     while (write_out_a_short_axis(ir, nest))
         continue;
 }

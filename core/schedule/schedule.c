@@ -51,9 +51,9 @@ static bool has_reduction(const Nest *nest) {
     return false;
 }
 
-static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
+static void schedule_loops(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
     Ir *ir = scheduler->ir;
-    fill_vectors(ir, &nest);
+    write_out_short_axes(ir, &nest);
     for (int splits = 0;; splits++) {
         Loops *loops = new_loops(scheduler, kernel, &nest);
         /* A final sum of a symbolic number of chunks is short, though it may not look so. */
@@ -72,6 +72,13 @@ static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest)
         if (!loops->splits)
             return;
     }
+}
+
+static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
+    Nest rest;
+    if (pack_narrow_types(scheduler->ir, &nest, &rest) && rest.stores.count)
+        schedule_loops(scheduler, kernel, rest);
+    schedule_loops(scheduler, kernel, nest);
 }
 
 static Loops *schedule_fused(const Scheduler *scheduler, const Kernel *kernel, const Nest *nest) {

@@ -12,7 +12,10 @@ NestList split_at_boundaries(Ir *ir, const Nest *nest);
 /* reshape.c. Writing out a short axis makes a store for each of its points; it fails if that would
  * be too much code. */
 bool write_out_axis(Ir *ir, Nest *nest, int axis);
-void fill_vectors(Ir *ir, Nest *nest);
+void write_out_short_axes(Ir *ir, Nest *nest);
+
+/* pack.c. On success `rest` does what is left over after the last whole word, or has no stores. */
+bool pack_narrow_types(Ir *ir, Nest *nest, Nest *rest);
 
 /* vectorise.c: sets the order, the vector and column axes, the unrolling and the cost. */
 void choose_vectors(Ir *ir, const Target *target, Loops *loops);

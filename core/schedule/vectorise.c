@@ -7,7 +7,10 @@
 static const double CONTIGUOUS_COST = 1;
 static const double STAGING_COST = 3;
 static const double SHUFFLED_COST = 4;
-static const double LANE_COST = 1.5;      /* For each lane that is moved alone. */
+static const double LANE_COST = 1.5; /* For each lane that is moved alone. */
+static const double GATHERED_LANE_COST = 2.5;
+static const double FAR_LANE_COST = 4; /* Lanes far apart defeat the caches' prefetching. */
+static const double FAR_BYTES = 512;
 static const double HORIZONTAL_COST = 10; /* Combining a vector's lanes. */
 static const double LOOP_COST = 3;        /* Entering a loop. */
 
@@ -59,11 +62,15 @@ static bool is_shuffled(Ir *ir, const Loops *loops, const Access *access, const 
 static double access_cost(Ir *ir, const Target *target, const Loops *loops, const Access *access) {
     const Expr *stride = index_stride(ir, access->offset, loops->vector_axis);
     if (!stride)
-        return 2 * LANE_COST * target->lanes;
+        return GATHERED_LANE_COST * target->lanes;
     if (index_is(stride, 0) || index_is(stride, 1))
         return CONTIGUOUS_COST;
-    if (!can_stage(ir, loops, access))
-        return is_shuffled(ir, loops, access, stride) ? SHUFFLED_COST : LANE_COST * target->lanes;
+    if (!can_stage(ir, loops, access)) {
+        double bytes = fabs(index_estimate(stride)) * dtype_info[access->buffer->dtype].bytes;
+        return is_shuffled(ir, loops, access, stride)
+                   ? SHUFFLED_COST
+                   : (bytes < FAR_BYTES ? LANE_COST : FAR_LANE_COST) * target->lanes;
+    }
     AxisMask repeats = ~access->offset->axes & ~axis_bit(loops->vector_axis);
     return CONTIGUOUS_COST + STAGING_COST / fmin(8, nest_points(&loops->nest, repeats));
 }

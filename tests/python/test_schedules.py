@@ -85,3 +85,33 @@ def test_a_long_sum_does_not_drift(text):
     x = np.full((1, 30_000_000), 0.3, np.float32)
     total = kiln.compile(text + "\ny = sum(x, [1])\noutput y")(x)
     np.testing.assert_allclose(total, x.sum(1, dtype=np.float64), rtol=2e-6)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ["u8", "i8", "i16"])
+def test_narrow_integers_are_packed_without_changing_results(name, target):
+    dtype = np.dtype({"u8": np.uint8, "i8": np.int8, "i16": np.int16}[name])
+    limits = np.iinfo(dtype)
+    a, b = np.random.default_rng(2).integers(limits.min, limits.max, (2, 301, 516), dtype, True)
+    row, odd = b[:, :1].copy(), a[:3, :343].copy()
+    header = f"input a: {name}[301, 516], b: {name}[301, 516], row: {name}[301, 1]\n"
+    header += f"input odd: {name}[3, n]\n"
+    groups = [
+        {
+            "where(gt(a, b), sub(a, b), mul(neg(b), row))": np.where(a > b, a - b, -b * row),
+            "bitwise_right_shift(add(a, b), 3)": (a + b) >> 3,
+            "minimum(bitwise_left_shift(a, 2), bitwise_not(b))": np.minimum(a << 2, ~b),
+            "where(le(a, 100), 7, a)": np.where(a <= 100, 7, a),
+            "mul(odd, 3)": odd * 3,
+        },
+        {
+            "amax(a, [0])": a.max(0),
+            "amin(b, [0])": b.min(0),
+            "any(eq(odd, 5), [0])": (odd == 5).any(0),
+            "logical_xor(ge(odd, 9), odd)": (odd >= 9) ^ (odd != 0),
+            # This one needs a ninth bit.
+            f"cast(bitwise_right_shift(mul(cast(row, i32), 2), 1), {name})": row,
+        },
+    ]
+    for expected in groups:
+        check({"a": a, "b": b, "row": row, "odd": odd}, expected, target, header)

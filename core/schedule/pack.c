@@ -1,0 +1,256 @@
+/* Lanes have 32 bits, which wastes most of a register on 8-bit and 16-bit types. Where a nest needs
+ * no more bits than its tensors have, it is rewritten to work on words that each hold several. */
+#include "core/schedule/scheduling.h"
+
+/* How to widen an element to get the value that it stands for. If neither, only its own bits are
+ * known, which is enough to add, multiply and store. */
+enum {
+    AS_UNSIGNED = 1,
+    AS_SIGNED = 2
+};
+
+enum {
+    LEAST_RAGGED_PACKED_EXTENT = 256 /* Below it, a second loop for the rest does not pay. */
+};
+
+/* A bool is all ones or all zeros. Null `word`s mean that a value cannot be packed. */
+typedef struct {
+    const Expr *word;
+    int readings;
+} Packed;
+
+typedef struct {
+    Ir *ir;
+    int axis;
+    int bytes;
+    const Expr *words; /* The axis's new extent. */
+    Table values;
+    Table buffers;
+} Packer;
+
+static Packed pack(Packer *packer, const Expr *value);
+
+static const Expr *repeated(const Packer *packer, int64_t element) {
+    bool is_byte = packer->bytes == 1;
+    int64_t bits = element & (is_byte ? 0xFF : 0xFFFF);
+    return expr_int(packer->ir, KILN_U32, bits * (is_byte ? 0x01010101 : 0x00010001));
+}
+
+static KilnDType element_type(const Packer *packer, int readings) {
+    if (readings & AS_SIGNED)
+        return packer->bytes == 1 ? KILN_I8 : KILN_I16;
+    return packer->bytes == 1 ? KILN_U8 : KILN_U16;
+}
+
+static const Expr *on_elements(const Packer *packer, Op op, int readings, const Expr *left,
+                               const Expr *right) {
+    return APPLY(packer->ir, scalar_packed(op, element_type(packer, readings)), left, right);
+}
+
+static int readings_of(KilnDType dtype) {
+    if (dtype_info[dtype].kind != KIND_INTEGRAL)
+        return 0;
+    return dtype_info[dtype].is_signed ? AS_SIGNED : AS_UNSIGNED;
+}
+
+static bool move_to_words(Packer *packer, Tensor **buffer, const Expr **offset) {
+    Ir *ir = packer->ir;
+    const Expr *stride = index_stride(ir, *offset, packer->axis);
+    if (dtype_info[(*buffer)->dtype].bytes != packer->bytes || !stride || !index_is(stride, 1))
+        return false;
+    const Expr *start = NULL;
+    for (int i = 0; i < index_term_count(*offset); i++)
+        if (index_term(*offset, i)->axes & axis_bit(packer->axis))
+            start = index_sub(ir, *offset, index_term(*offset, i));
+    start = index_exact_div(ir, start, index_number(ir, 4 / packer->bytes));
+    if (!start || start->axes & axis_bit(packer->axis))
+        return false;
+    *offset = index_add(ir, start, index_axis(ir, packer->axis, packer->words));
+
+    Tensor *as_words = identity_get(&packer->buffers, *buffer);
+    if (!as_words) {
+        as_words = COPY_ARRAY(ir->arena, Tensor, *buffer, 1);
+        as_words->dtype = KILN_U32;
+        identity_put(ir->arena, &packer->buffers, *buffer, as_words);
+    }
+    *buffer = as_words;
+    return true;
+}
+
+static const Expr *is_nonzero(const Packer *packer, const Expr *word) {
+    return APPLY(packer->ir, OP_bitwise_not,
+                 on_elements(packer, OP_eq, 0, word, repeated(packer, 0)));
+}
+
+static Packed pack_load(Packer *packer, const Expr *load) {
+    Ir *ir = packer->ir;
+    Tensor *buffer = load->tensor;
+    const Expr *offset = load->operands[0];
+    KilnDType dtype = buffer->dtype;
+    const Expr *word = NULL;
+    if (move_to_words(packer, &buffer, &offset)) {
+        word = expr_load(ir, buffer, offset);
+    } else if (!(load->axes & axis_bit(packer->axis)) && !dtype_is_floating(dtype) &&
+               dtype_info[dtype].bytes == packer->bytes) {
+        const Expr *bits = expr_cast(ir, KILN_U32, expr_cast(ir, element_type(packer, 0), load));
+        word = APPLY(ir, OP_mul, bits, repeated(packer, 1));
+    }
+    return (Packed){word && dtype == KILN_BOOL ? is_nonzero(packer, word) : word,
+                    readings_of(dtype)};
+}
+
+static Packed pack_constant(const Packer *packer, const Expr *constant) {
+    int64_t half = (int64_t)1 << (8 * packer->bytes - 1);
+    int64_t value = constant->number;
+    if (constant->type == KILN_BOOL)
+        return (Packed){repeated(packer, -value), 0};
+    return (Packed){constant->type == KILN_I32 ? repeated(packer, value) : NULL,
+                    (value >= 0 && value < 2 * half ? AS_UNSIGNED : 0) |
+                        (value >= -half && value < half ? AS_SIGNED : 0)};
+}
+
+static Packed pack_comparison(const Packer *packer, Op op, int readings, const Expr *left,
+                              const Expr *right) {
+    bool swaps = op == OP_gt || op == OP_le;
+    const Expr *word = on_elements(packer, op == OP_eq || op == OP_ne ? OP_eq : OP_lt, readings,
+                                   swaps ? right : left, swaps ? left : right);
+    bool negates = op == OP_ne || op == OP_le || op == OP_ge;
+    return (Packed){negates ? APPLY(packer->ir, OP_bitwise_not, word) : word, 0};
+}
+
+static Packed pack_shift(const Packer *packer, const Expr *shift, Packed operand) {
+    const Expr *count = shift->operands[1];
+    bool is_left = shift->op == OP_bitwise_left_shift;
+    if (count->kind != EXPR_CONSTANT || count->number < 0 || count->number / 8 >= packer->bytes ||
+        !(is_left || operand.readings))
+        return (Packed){0};
+    return (Packed){on_elements(packer, (Op)shift->op, operand.readings, operand.word,
+                                expr_int(packer->ir, KILN_U32, count->number)),
+                    is_left ? 0 : operand.readings};
+}
+
+static Packed pack_apply(Packer *packer, const Expr *value) {
+    Ir *ir = packer->ir;
+    Packed first = pack(packer, value->operands[0]);
+    Packed left = value->count > 1 ? pack(packer, value->operands[value->count - 2]) : first;
+    Packed right = pack(packer, value->operands[value->count - 1]);
+    if (!first.word || !left.word || !right.word || value->op >= OP_COUNT ||
+        dtype_is_floating(value->operands[value->count - 1]->type))
+        return (Packed){0};
+    Op op = (Op)value->op;
+    int readings = left.readings & right.readings;
+    switch (op) {
+    case OP_add:
+    case OP_sub:
+    case OP_mul:
+        return (Packed){on_elements(packer, op, 0, left.word, right.word), 0};
+    case OP_neg:
+        return (Packed){on_elements(packer, OP_sub, 0, repeated(packer, 0), right.word), 0};
+    case OP_bitwise_not:
+        return (Packed){APPLY(ir, op, right.word), readings & AS_SIGNED};
+    case OP_bitwise_and:
+    case OP_bitwise_or:
+    case OP_bitwise_xor:
+        return (Packed){APPLY(ir, op, left.word, right.word), readings};
+    case OP_where: {
+        const Expr *difference = APPLY(ir, OP_bitwise_xor, left.word, right.word);
+        const Expr *change = APPLY(ir, OP_bitwise_and, difference, first.word);
+        return (Packed){APPLY(ir, OP_bitwise_xor, right.word, change), readings};
+    }
+    case OP_bitwise_left_shift:
+    case OP_bitwise_right_shift:
+        return pack_shift(packer, value, left);
+    case OP_minimum:
+    case OP_maximum:
+        return (Packed){readings ? on_elements(packer, op, readings, left.word, right.word) : NULL,
+                        readings};
+    default:
+        return readings && op_info[op].rule == RULE_COMPARING
+                   ? pack_comparison(packer, op, readings, left.word, right.word)
+                   : (Packed){0};
+    }
+}
+
+static Packed pack_conversion(Packer *packer, const Expr *value) {
+    const Expr *operand = value->operands[0];
+    Packed packed = pack(packer, operand);
+    if (!packed.word || dtype_is_floating(operand->type))
+        return (Packed){0};
+    if (value->kind == EXPR_NARROW && dtype_info[value->number].bytes == packer->bytes)
+        return (Packed){packed.word, readings_of((KilnDType)value->number)};
+    if (value->kind == EXPR_CAST && value->type == KILN_I32 && operand->type == KILN_BOOL)
+        return (Packed){APPLY(packer->ir, OP_bitwise_and, packed.word, repeated(packer, 1)),
+                        AS_UNSIGNED | AS_SIGNED};
+    if (value->kind == EXPR_CAST && value->type == KILN_BOOL && packed.readings)
+        return (Packed){is_nonzero(packer, packed.word), 0};
+    return (Packed){0};
+}
+
+static Packed pack_reduction(Packer *packer, const Expr *reduction) {
+    Packed packed = pack(packer, reduction->operands[0]);
+    ScalarOp op = reduction->op;
+    bool orders = op == OP_minimum || op == OP_maximum;
+    if (!packed.word || !(orders ? packed.readings : reduction->type == KILN_BOOL))
+        return (Packed){0};
+    if (orders)
+        op = scalar_packed((Op)op, element_type(packer, packed.readings));
+    packed.word = expr_reduce(packer->ir, op, (AxisMask)reduction->number, packed.word);
+    return packed;
+}
+
+static Packed pack(Packer *packer, const Expr *value) {
+    Packed *packed = identity_get(&packer->values, value);
+    if (packed)
+        return *packed;
+    packed = NEW(packer->ir->arena, Packed);
+    if (value->kind == EXPR_CONSTANT)
+        *packed = pack_constant(packer, value);
+    else if (value->kind == EXPR_LOAD)
+        *packed = pack_load(packer, value);
+    else if (value->kind == EXPR_APPLY)
+        *packed = pack_apply(packer, value);
+    else if (value->kind == EXPR_NARROW || value->kind == EXPR_CAST)
+        *packed = pack_conversion(packer, value);
+    else if (value->kind == EXPR_REDUCE)
+        *packed = pack_reduction(packer, value);
+    identity_put(packer->ir->arena, &packer->values, value, packed);
+    return *packed;
+}
+
+bool pack_narrow_types(Ir *ir, Nest *nest, Nest *rest) {
+    int last = nest->rank - 1;
+    int bytes = dtype_info[nest->stores.items[0].buffer->dtype].bytes;
+    if (last < 0 || bytes >= 4 || is_reduced_axis(nest, last))
+        return false;
+    const Expr *per_word = index_number(ir, 4 / bytes);
+    const Expr *extent = nest->extents[last];
+    Packer packer = {ir, last, bytes, index_div(ir, extent, per_word), {0}, {0}};
+    Nest packed = nest_over(nest_shape(nest), nest->reduced);
+    packed.extents[last] = packer.words;
+    const Expr *covered = index_mul(ir, packer.words, per_word);
+    if (covered != extent && index_estimate(extent) < LEAST_RAGGED_PACKED_EXTENT)
+        return false;
+
+    EACH (each, nest->stores) {
+        Store store = {each->buffer, each->offset, pack(&packer, each->value).word};
+        if (!store.value || !move_to_words(&packer, &store.buffer, &store.offset) ||
+            (dtype_is_floating(each->buffer->dtype) &&
+             (each->value->kind != EXPR_LOAD || each->value->tensor->dtype != each->buffer->dtype)))
+            return false;
+        if (each->value->type == KILN_BOOL)
+            store.value = APPLY(ir, OP_bitwise_and, store.value, repeated(&packer, 1));
+        PUSH(ir->arena, packed.stores, store);
+    }
+
+    *rest = (Nest){0};
+    if (covered != extent) {
+        Nest domain = *nest;
+        domain.extents[last] = index_sub(ir, extent, covered);
+        const Expr **axes = shape_axes(ir, nest_shape(&domain));
+        axes[last] = index_add(ir, axes[last], covered);
+        *rest = nest_substitute(ir, nest, domain, axes);
+        *rest = nest_normalise(ir, rest);
+    }
+    *nest = nest_normalise(ir, &packed);
+    return true;
+}
