@@ -288,6 +288,14 @@ def test_a_second_compile_is_a_hit_whatever_the_names():
     assert second(b=counting(11))[1] == 1234
 
 
+def test_prepare_checks_a_graph_but_does_not_compile_it():
+    before = kiln.stats()["compiles"]
+    kiln.prepare("input x: f32[n]\ny = cumsum(x, 0)\noutput y")
+    assert kiln.stats()["compiles"] == before
+    with pytest.raises(kiln.GraphError):
+        kiln.prepare("input x: f32[n]\ny = cumsum(x, 5)\noutput y")
+
+
 def test_a_program_describes_itself(step):
     assert step.inputs[0] == kiln.Parameter("w", "f32", "tensor", 1, None)
     assert [output.updates for output in step.outputs] == [0, None]

@@ -49,6 +49,7 @@ __all__ = [
     "from_bytes",
     "get_threads",
     "load",
+    "prepare",
     "release_memory",
     "set_threads",
     "stats",
@@ -99,6 +100,19 @@ def compile_object(
     """Compile without loading, so the target may be one that this CPU cannot run."""
     settings = _settings(server, key_file, target, timeout)
     return _native.compile_object(_native.parse(text), settings)[0]
+
+
+def prepare(
+    text: str,
+    *,
+    target: str | None = None,
+    server: str | None = None,
+    key_file: _Path | None = None,
+    timeout: float | None = None,
+) -> None:
+    """Have the daemon build only the routines that the graph shares with others, such as those
+    for matrix products, so that later compiles need not wait for them."""
+    _native.prepare(_native.parse(text), _settings(server, key_file, target, timeout))
 
 
 def from_bytes(

@@ -41,17 +41,42 @@ static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *args) {
     return capsule;
 }
 
-static PyObject *compile_object(PyObject *Py_UNUSED(module), PyObject *args) {
-    KilnGraph *graph;
+/* The arguments are a graph and settings. */
+static KilnClient *open_client(PyObject *args, KilnGraph **graph) {
     KilnClientOptions options = {0};
-    if (!PyArg_ParseTuple(args, "O&" SETTINGS_FORMAT, as_graph, &graph, SETTINGS(options))) {
+    if (!PyArg_ParseTuple(args, "O&" SETTINGS_FORMAT, as_graph, graph, SETTINGS(options))) {
         return NULL;
     }
     KilnClient *client;
     KilnError error;
     if (kiln_client_create(&options, &client, &error)) {
-        return raise_error(&error);
+        raise_error(&error);
+        return NULL;
     }
+    return client;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args) {
+    KilnGraph *graph;
+    KilnClient *client = open_client(args, &graph);
+    if (!client) {
+        return NULL;
+    }
+    KilnError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    KilnStatus status = kiln_prepare(client, graph, &error);
+    kiln_client_destroy(client);
+    PyEval_RestoreThread(thread);
+    return status == KILN_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+static PyObject *compile_object(PyObject *Py_UNUSED(module), PyObject *args) {
+    KilnGraph *graph;
+    KilnClient *client = open_client(args, &graph);
+    if (!client) {
+        return NULL;
+    }
+    KilnError error;
     KilnCompiled object;
     PyThreadState *thread = PyEval_SaveThread();
     KilnStatus status = kiln_compile_object(client, graph, &object, &error);
@@ -76,15 +101,11 @@ static void add_entry(PyObject **dict, const char *name, PyObject *value) {
 
 static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *args) {
     KilnGraph *graph;
-    KilnClientOptions options = {0};
-    if (!PyArg_ParseTuple(args, "O&" SETTINGS_FORMAT, as_graph, &graph, SETTINGS(options))) {
+    KilnClient *client = open_client(args, &graph);
+    if (!client) {
         return NULL;
     }
-    KilnClient *client;
     KilnError error;
-    if (kiln_client_create(&options, &client, &error)) {
-        return raise_error(&error);
-    }
     KilnReport *reports;
     size_t count;
     PyThreadState *thread = PyEval_SaveThread();
@@ -175,6 +196,7 @@ static PyObject *release_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 
 static PyMethodDef functions[] = {
     {"parse", parse, METH_VARARGS, NULL},
+    {"prepare", prepare, METH_VARARGS, NULL},
     {"compile_object", compile_object, METH_VARARGS, NULL},
     {"explain", explain, METH_VARARGS, NULL},
     {"stats", stats, METH_VARARGS, NULL},
