@@ -10,11 +10,14 @@ from pathlib import Path
 
 import pytest
 
+import kiln
+
 torch = pytest.importorskip("torch")
 
-from random_graphs.case import Case  # noqa: E402
+from random_graphs.case import Case, packed  # noqa: E402
 from random_graphs.check import runs_of  # noqa: E402
 from random_graphs.emulation import CROSS_CC  # noqa: E402
+from random_graphs.generate import generate  # noqa: E402
 from random_graphs.reference import REFERENCES  # noqa: E402
 
 HERE = Path(__file__).parent
@@ -51,6 +54,15 @@ def test_random_graphs_agree_on_neon_under_emulation(kiln_home, monkeypatch):
             check("--seeds", 140, 160, "--target", "neon")
         finally:
             daemon.terminate()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
+def test_random_graphs_compile_for_avx512_which_this_cpu_may_lack():
+    target = "avx512-bf16"
+    cases = [generate(seed)[0] for seed in range(140, 150)]
+    product = "input v1: bf16[40, 70]  # normal(1)\nv2 = linear(v1, v1)\nv3 = gelu(v2)\noutput v3"
+    data = kiln.compile_object(str(packed([*cases, Case.parse(product)])), target=target)
+    assert target.encode() + b"\0" in data
 
 
 def test_every_operator_has_a_reference():

@@ -23,25 +23,27 @@
         return result;                                                                             \
     }
 
-/* fmax and fmaxnm each treat NaN alike in both operands, which `larger` does not. */
-#define DEFINE_FLOATS(name, type, select, bits, shape)                                             \
+/* fmax and fmaxnm each treat NaN alike in both operands, which `larger` does not. clang 14 would
+ * make an fmax of a plain comparison, and lose the sign of zero. */
+#define DEFINE_FLOATS(name, type, select, mask, bits, shape)                                       \
     UNARY_INSTRUCTION(type, sqrt_##name, type, "fsqrt %0." shape ", %1." shape)                    \
     UNARY_INSTRUCTION(type, round_##name, type, "frintn %0." shape ", %1." shape)                  \
     UNARY_INSTRUCTION(type, floor_##name, type, "frintm %0." shape ", %1." shape)                  \
     UNARY_INSTRUCTION(type, ceil_##name, type, "frintp %0." shape ", %1." shape)                   \
     UNARY_INSTRUCTION(type, trunc_##name, type, "frintz %0." shape ", %1." shape)                  \
+    BINARY_INSTRUCTION(type, is_above_##name, "fcmgt %0." shape ", %1." shape ", %2." shape)       \
     INLINE type fma_##name(type a, type b, type c) {                                               \
         __asm__("fmla %0." shape ", %1." shape ", %2." shape : "+w"(c) : "w"(a), "w"(b));          \
         return c;                                                                                  \
     }                                                                                              \
     INLINE type larger_##name(type a, type b) {                                                    \
-        return (type)select(b > a, (bits)b, (bits)a);                                              \
+        return (type)select((mask)is_above_##name(b, a), (bits)b, (bits)a);                        \
     }                                                                                              \
     INLINE type smaller_##name(type a, type b) {                                                   \
-        return (type)select(b < a, (bits)b, (bits)a);                                              \
+        return (type)select((mask)is_above_##name(a, b), (bits)b, (bits)a);                        \
     }
-DEFINE_FLOATS(f32, vf32, select_32, vu32, "4s")
-DEFINE_FLOATS(rf64, rf64, select_64, ru64, "2d")
+DEFINE_FLOATS(f32, vf32, select_32, vbool, vu32, "4s")
+DEFINE_FLOATS(rf64, rf64, select_64, rbool, ru64, "2d")
 
 BINARY_INSTRUCTION(vi32, minimum_i32, "smin %0.4s, %1.4s, %2.4s")
 BINARY_INSTRUCTION(vi32, maximum_i32, "smax %0.4s, %1.4s, %2.4s")
