@@ -28,22 +28,13 @@ typedef struct {
 
 static void write_level(Writer *writer, int level, Pass *pass);
 
-/* A tile is never empty, but a row may be. */
-static bool may_skip_inner_loops(const Writer *writer) {
-    const Nest *nest = &writer->loops->nest;
-    for (int k = 0; k < nest->rank; k++)
-        if (nest->reduced & ~writer->bound & axis_bit(k) && nest->extents[k]->low < 1)
-            return true;
-    return false;
-}
-
 /* Names now whatever the inner loops would compute again and again. */
 static void hoist(Writer *writer, const Expr *expr, Table *seen) {
     if (!expr->count || identity_get(seen, expr) || find_variable(writer, expr))
         return;
     identity_put(writer->arena, seen, expr, expr);
     bool is_ready = !(expr->axes & ~writer->bound) && expr->passes <= writer->pass &&
-                    !(expr->flags & HAS_DIVISOR && may_skip_inner_loops(writer));
+                    !(expr->flags & NEEDS_ELEMENT && writer->row_may_be_empty);
     bool is_named_index =
         expr->kind == EXPR_QUOTIENT || expr->kind == EXPR_MIN || expr->kind == EXPR_CHECKED;
     if (is_ready && expr->type != TYPE_INDEX && expr->kind != EXPR_REDUCE)
@@ -246,6 +237,31 @@ static void finish_accumulator(Writer *writer, const Accumulator *accumulator) {
     bind_variable(writer, reduction, result);
 }
 
+static const char *nonempty_row_code(Writer *writer) {
+    const Loops *loops = writer->loops;
+    Text tests = {.arena = writer->arena};
+    for (int i = loops->parallel_count; i < loops->nest.rank; i++)
+        text_print(&tests, "%s%s > 0", tests.length ? " && " : "",
+                   end_code(writer, loops->order[i]));
+    return tests.data;
+}
+
+static void write_reduced_loops(Writer *writer, Pass *pass) {
+    bool needs_element = false;
+    EACH (root, pass->roots)
+        needs_element |= (*root)->flags & NEEDS_ELEMENT;
+    if (!needs_element || !writer->row_may_be_empty) {
+        write_loop(writer, writer->loops->parallel_count, pass);
+        return;
+    }
+    write_line(writer, "if (%s) {", nonempty_row_code(writer));
+    int scope = open_scope(writer);
+    writer->row_may_be_empty = false;
+    write_loop(writer, writer->loops->parallel_count, pass);
+    writer->row_may_be_empty = true;
+    close_scope(writer, scope);
+}
+
 static void write_pass(Writer *writer, ExprList exprs) {
     const Loops *loops = writer->loops;
     Arena *arena = writer->arena;
@@ -267,7 +283,7 @@ static void write_pass(Writer *writer, ExprList exprs) {
     EACH (store, pass.stores)
         PUSH(arena, pass.roots, stored_value(store));
 
-    write_loop(writer, loops->parallel_count, &pass);
+    write_reduced_loops(writer, &pass);
     EACH (accumulator, pass.accumulators)
         finish_accumulator(writer, accumulator);
 }
@@ -360,6 +376,9 @@ Function emit_function(Ir *ir, const Target *target, const Loops *loops) {
                      .depth = 1,
                      .copies = 1,
                      .lanes = "LANES"};
+    for (int i = loops->parallel_count; i < loops->nest.rank; i++) /* A tile is never empty. */
+        writer.row_may_be_empty |= !loops->tiles[loops->order[i]] &&
+                                   index_may_be_zero(loops->nest.extents[loops->order[i]]);
     EACH (stage, loops->stages)
         declare_local(&writer, stage->local);
     EACH (stash, loops->stashes)

@@ -71,24 +71,22 @@ static void write_check(Writer *writer, const Expr *checked, const char *name) {
     close_scope(writer, scope);
 }
 
-static const char *named_atom(Writer *writer, const Expr *atom) {
-    Variable *variable = find_variable(writer, atom);
-    if (variable && !variable->is_unchecked)
-        return variable->name;
-    const char *code = NULL;
-    if (atom->kind == EXPR_QUOTIENT)
-        code = quotient_code(writer, atom);
-    else if (atom->kind == EXPR_MIN)
-        code = formatted(writer, "lesser_size(%s, %s)", index_code(writer, atom->operands[0]),
-                         index_code(writer, atom->operands[1]));
-    else
-        code = variable ? variable->name : scalar_code(writer, index_source(atom));
-    variable = new_variable(writer, "k", false);
+const char *name_index(Writer *writer, const Expr *atom, const char *code) {
+    Variable *variable = new_variable(writer, "k", false);
     bind_variable(writer, atom, variable);
     write_line(writer, "int64_t %s = %s;", variable->name, code);
     if (atom->kind == EXPR_CHECKED)
         write_check(writer, atom, variable->name);
     return variable->name;
+}
+
+static const char *atom_code(Writer *writer, const Expr *atom) {
+    if (atom->kind == EXPR_QUOTIENT)
+        return quotient_code(writer, atom);
+    if (atom->kind == EXPR_CHECKED)
+        return scalar_code(writer, index_source(atom));
+    const char *first = index_code(writer, atom->operands[0]);
+    return formatted(writer, "lesser_size(%s, %s)", first, index_code(writer, atom->operands[1]));
 }
 
 const char *index_code(Writer *writer, const Expr *index) {
@@ -116,8 +114,10 @@ const char *index_code(Writer *writer, const Expr *index) {
         return formatted(writer, "i%d", number);
     case EXPR_GUARDED:
         return bracketed(writer, index->operands[0]);
-    default:
-        return named_atom(writer, index);
+    default: {
+        const Variable *variable = find_variable(writer, index);
+        return variable ? variable->name : name_index(writer, index, atom_code(writer, index));
+    }
     }
 }
 

@@ -93,45 +93,50 @@ static const char *declare_lanes(Writer *writer, KilnDType dtype) {
     return name;
 }
 
-/* Indices that are computed from data are computed as vectors, and put where a lane loop can
- * read them. */
-static void spill_computed_indices(Writer *writer, const Expr *index, Table *seen) {
-    if (!(index->flags & HAS_FAULT) || !is_vector(writer, index) || identity_get(seen, index))
+/* A checked index whose value has been computed as a vector, and put where lanes can read it. */
+typedef struct {
+    const Expr *checked;
+    const char *array;
+} Spill;
+
+typedef struct {
+    LIST(Spill) spills;
+    Table seen;
+} Spiller;
+
+static void spill_computed_indices(Writer *writer, const Expr *index, Spiller *spiller) {
+    if (!(index->flags & HAS_FAULT) || !is_vector(writer, index) ||
+        identity_get(&spiller->seen, index))
         return;
-    identity_put(writer->arena, seen, index, index);
-    if (index->kind != EXPR_CHECKED) {
-        for (int i = 0; i < index->count; i++)
-            spill_computed_indices(writer, index->operands[i], seen);
+    identity_put(writer->arena, &spiller->seen, index, index);
+    const Expr *source = index->kind == EXPR_CHECKED ? index_source(index) : index;
+    if (source->type == TYPE_INDEX || source->kind == EXPR_LOAD) {
+        for (int i = 0; i < source->count; i++)
+            spill_computed_indices(writer, source->operands[i], spiller);
         return;
     }
-    const Expr *value = index_source(index);
-    if (value->kind == EXPR_LOAD)
-        return;
-    const char *array = declare_lanes(writer, value->type);
+    const char *array = declare_lanes(writer, source->type);
     for (int copy = 0; copy < writer->copies; copy++) {
-        const char *code = value_code(writer, value, copy);
-        write_line(writer, "store_%s(&%s[%d * LANES], %s, LANES);", type_name(value->type), array,
+        const char *code = value_code(writer, source, copy);
+        write_line(writer, "store_%s(&%s[%d * LANES], %s, LANES);", type_name(source->type), array,
                    copy, code);
     }
-    Variable *lane = new_variable(writer, "", false);
-    lane->name = formatted(writer, "%s[lane]", array);
-    writer->in_lane_loop = true;
-    bind_variable(writer, index, lane);
-    writer->in_lane_loop = false;
-    lane->is_unchecked = true;
+    PUSH(writer->arena, spiller->spills, {index, array});
 }
 
 /* Fills an array with the value's lanes, one by one, and returns its name. */
 static const char *write_lane_loop(Writer *writer, const Expr *value, KilnDType dtype) {
-    Table seen = {0};
-    spill_computed_indices(writer, value->operands[0], &seen);
+    Spiller spiller = {0};
+    spill_computed_indices(writer, value->operands[0], &spiller);
     const char *name = declare_lanes(writer, dtype);
     const char *count = writer->copies > 1 ? formatted(writer, "%d * LANES", writer->copies) : NULL;
-    if (seen.count && fills_lanes(writer))
+    if (spiller.seen.count && fills_lanes(writer))
         write_line(writer, "#pragma GCC unroll 4");
     write_line(writer, "for (int lane = 0; lane < %s; lane++) {", count ? count : writer->lanes);
     int scope = open_scope(writer);
     writer->in_lane_loop = true;
+    EACH (spill, spiller.spills)
+        name_index(writer, spill->checked, formatted(writer, "%s[lane]", spill->array));
     const char *code = lane_code(writer, value);
     write_line(writer, "%s[lane] = %s;", name, code);
     writer->in_lane_loop = false;

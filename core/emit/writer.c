@@ -59,7 +59,7 @@ Variable *find_variable(const Writer *writer, const Expr *expr) {
 Variable *new_variable(Writer *writer, const char *prefix, bool has_copies) {
     Variable *variable = NEW(writer->arena, Variable);
     *variable = (Variable){formatted(writer, "%s%d", prefix, writer->variable_count++),
-                           has_copies && writer->copies > 1, true, false};
+                           has_copies && writer->copies > 1, true};
     PUSH(writer->arena, writer->in_scope, variable);
     return variable;
 }

@@ -12,7 +12,6 @@ typedef struct {
     const char *name;
     bool has_copies;
     bool is_live;
-    bool is_unchecked; /* It holds what a checked index is made from. */
 } Variable;
 
 typedef struct {
@@ -33,6 +32,7 @@ typedef struct {
 
     AxisMask bound; /* The loops that are open. */
     int pass;       /* Reductions of earlier passes are finished. */
+    bool row_may_be_empty;
     int copies;
     const char *lanes; /* How many are in use: "LANES", a number or a variable. */
     bool in_lane_loop; /* The vector axis is a scalar for now. */
@@ -70,6 +70,7 @@ void write_fault(Writer *writer, const Expr *site, const char *condition, const 
 /* indices.c */
 const Expr *index_source(const Expr *checked); /* The integer value, not widened. */
 const char *index_code(Writer *writer, const Expr *index);
+const char *name_index(Writer *writer, const Expr *atom, const char *code); /* And checks it. */
 const char *index_code_for_copy(Writer *writer, const Expr *index, int copy);
 void declare_local(Writer *writer, Tensor *local);
 const char *address_code(Writer *writer, Tensor *buffer, const Expr *offset, int copy);

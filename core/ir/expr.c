@@ -242,10 +242,12 @@ const Expr *expr_read(Ir *ir, Tensor *tensor, const Expr *const *indices) {
 }
 
 const Expr *expr_load(Ir *ir, Tensor *tensor, const Expr *offset) {
-    return unary(
-        ir,
-        (Expr){.kind = EXPR_LOAD, .type = dtype_info[tensor->dtype].computed_as, .tensor = tensor},
-        offset);
+    Expr load = {
+        .kind = EXPR_LOAD, .type = dtype_info[tensor->dtype].computed_as, .tensor = tensor};
+    for (int k = 0; tensor->kind == TENSOR_INPUT && k < tensor->shape.rank; k++)
+        if (index_is(tensor->strides[k], 0) && index_may_be_zero(tensor->shape.sizes[k]))
+            load.flags = NEEDS_ELEMENT;
+    return unary(ir, load, offset);
 }
 
 const Expr *expr_reduce(Ir *ir, ScalarOp combine, AxisMask axes, const Expr *value) {

@@ -69,7 +69,9 @@ enum {
     HAS_TEST = 8,
     HAS_QUOTIENT = 16, /* Of an axis. */
     HAS_TILE = 32,
-    HAS_DIVISOR = 64
+    /* It must not be evaluated for a tensor that turns out empty, even if it does not use the empty
+     * axis: it divides, or loads from an input that may be empty along an axis of stride 0. */
+    NEEDS_ELEMENT = 64
 };
 
 struct Expr {

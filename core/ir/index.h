@@ -43,6 +43,10 @@ static inline bool index_is(const Expr *index, int64_t value) {
     return index_is_number(index) && index->number == value;
 }
 
+static inline bool index_may_be_zero(const Expr *size) {
+    return size->low < 1;
+}
+
 /* Any index is a constant plus terms with coefficients, and a term is a product of atoms. */
 static inline int64_t index_constant_part(const Expr *index) {
     return index->kind == EXPR_SUM ? index->number : 0;

@@ -31,8 +31,10 @@ static void derive(Ir *ir, Expr *expr) {
         expr->flags |= HAS_READ;
         break;
     case EXPR_CHECKED:
+        expr->flags |= HAS_FAULT;
+        break;
     case EXPR_DIVISOR:
-        expr->flags |= HAS_FAULT | (expr->kind == EXPR_DIVISOR ? HAS_DIVISOR : 0);
+        expr->flags |= HAS_FAULT | NEEDS_ELEMENT;
         break;
     case EXPR_GUARDED:
         expr->flags |= HAS_GUARD;

@@ -45,10 +45,12 @@ static Kernel *storing(Ir *ir, const Tensor *tensor, const Expr *value) {
     if (place == value || index_is(shape_count(ir, tensor->shape), 0))
         return NULL;
     Nest nest = nest_over(tensor->reduced ? tensor->domain : tensor->shape, tensor->reduced);
-    for (int k = 0; k < nest.rank; k++)
+    const Expr *one = index_number(ir, 1);
+    for (int k = 0; k < nest.rank; k++) /* A broadcast is stored once. */
         if (tensor->kind == TENSOR_MAP && !(place->axes & axis_bit(k)) &&
             tensor->home->kind == TENSOR_TEMPORARY)
-            nest.extents[k] = index_number(ir, 1);
+            nest.extents[k] =
+                value->flags & NEEDS_ELEMENT ? index_min(ir, nest.extents[k], one) : one;
     PUSH(ir->arena, nest.stores, {tensor->home, place->operands[0], value});
     Kernel *kernel = NEW(ir->arena, Kernel);
     kernel->nest = nest_normalise(ir, &nest);
@@ -81,9 +83,16 @@ void store_tensor(Lowering *lowering, Tensor *tensor) {
     usage->is_piecewise = false;
 }
 
-/* An index is checked even where every position on its axis holds the same value. */
-static const Expr *after_checking(Ir *ir, const Expr *index, const Expr *value) {
-    return APPLY(ir, OP_where, expr_index_less(ir, index, index_number(ir, 0)), value, value);
+/* Where every position on an axis holds the same value, its index drops out. It must still be
+ * checked, and an input that may have no position at all must still be guarded. */
+static const Expr *at_unused_index(Ir *ir, const Expr *value, const Expr *index, const Expr *size) {
+    const Expr *zero = index_number(ir, 0);
+    if (index->flags & HAS_GUARD && value->kind == EXPR_LOAD && value->flags & NEEDS_ELEMENT)
+        value = expr_load(ir, value->tensor,
+                          index_add(ir, value->operands[0], index_guarded(ir, zero, size)));
+    if (index->flags & HAS_FAULT)
+        value = APPLY(ir, OP_where, expr_index_less(ir, index, zero), value, value);
+    return value;
 }
 
 static const Expr *replace_read(Rewriter *rewriter, const Expr *expr) {
@@ -101,17 +110,22 @@ static const Expr *replace_read(Rewriter *rewriter, const Expr *expr) {
     const Expr *element = lowering->usage[expr->tensor->id].element;
     const Expr *value = moves ? expr_substitute(rewriter->ir, element, indices) : element;
     for (int k = 0; k < expr->count; k++)
-        if (indices[k]->flags & HAS_FAULT && !(element->axes & axis_bit(k)))
-            value = after_checking(rewriter->ir, indices[k], value);
+        if (!(element->axes & axis_bit(k)))
+            value = at_unused_index(rewriter->ir, value, indices[k], expr->tensor->shape.sizes[k]);
     return value;
 }
 
-/* Outside its guards a read is of no real element, so nothing there may raise. */
-static bool raises_outside_guards(Ir *ir, const Expr *element, const Expr *read) {
+/* Outside its guards a read is of no real element, and its source may have none at all. */
+static bool fails_outside_guards(Ir *ir, const Expr *element, const Expr *read) {
     AxisMask guarded = 0;
-    for (int k = 0; k < read->count; k++)
-        guarded |= read->operands[k]->flags & HAS_GUARD ? axis_bit(k) : 0;
-    ExprList exprs = expr_collect(ir, 1, &element);
+    for (int k = 0; k < read->count; k++) {
+        if (!(read->operands[k]->flags & HAS_GUARD))
+            continue;
+        guarded |= axis_bit(k);
+        if (element->flags & NEEDS_ELEMENT && index_may_be_zero(read->tensor->shape.sizes[k]))
+            return true;
+    }
+    ExprList exprs = expr_collect(ir, guarded && element->flags & HAS_FAULT, &element);
     EACH (expr, exprs)
         if (((*expr)->kind == EXPR_CHECKED || (*expr)->kind == EXPR_DIVISOR) &&
             (*expr)->axes & guarded)
@@ -121,8 +135,7 @@ static bool raises_outside_guards(Ir *ir, const Expr *element, const Expr *read)
 
 /* Whether a read's source must not be computed in place. */
 static bool must_load(Ir *ir, const Usage *source, const Tensor *reader, const Expr *read) {
-    if (read->flags & HAS_GUARD && source->element->flags & HAS_FAULT &&
-        raises_outside_guards(ir, source->element, read))
+    if (fails_outside_guards(ir, source->element, read))
         return true;
     /* Only loops that are not reduced split at a cat. */
     return source->is_piecewise && (reader->reduced || read->flags & HAS_FAULT);

@@ -48,7 +48,9 @@ static int own_cost(const Stasher *stasher, const Expr *expr) {
 /* Returns what the present pass pays for the value. */
 static int visit(Stasher *stasher, const Expr *expr) {
     Ir *ir = stasher->ir;
-    if (!(expr->axes & stasher->loops->nest.reduced) || expr->type == TYPE_INDEX)
+    const Loops *loops = stasher->loops;
+    /* What the innermost loop does not change is computed outside it, and has no place in a row. */
+    if (!(expr->axes & axis_bit(loops->order[loops->nest.rank - 1])) || expr->type == TYPE_INDEX)
         return 0;
     Progress *progress = identity_get(&stasher->progress, expr);
     if (!progress) {

@@ -16,12 +16,12 @@ typedef struct {
 
 static bool as_boundary(Ir *ir, const Nest *nest, const Expr *test, Boundary *boundary) {
     const Expr *index = test->kind == EXPR_TEST ? test->operands[0] : NULL;
-    if (!index || index->flags & HAS_READ || __builtin_popcountll(index->axes) != 1 ||
+    if (!index || index->flags || __builtin_popcountll(index->axes) != 1 ||
         index->axes & nest->reduced)
         return false;
     int axis = __builtin_ctzll(index->axes);
     const Expr *stride = index_stride(ir, index, axis);
-    if (!stride || stride->flags || (stride->low <= 0 && stride->high >= 0))
+    if (!stride || (stride->low <= 0 && stride->high >= 0))
         return false;
     const Expr *start = index_fixed_part(ir, index);
     bool rises = stride->low > 0;

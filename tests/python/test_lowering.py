@@ -1,0 +1,94 @@
+"""Graphs in which two mechanisms of the compiler meet, against NumPy."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+import kiln
+
+
+def integers(shape, dtype=np.float32, end=8):
+    """Small whole numbers, so that every order of a sum gives the same result."""
+    return np.random.default_rng(1).integers(0, end, shape).astype(dtype)
+
+
+def unreadable(shape):
+    """An empty array, whose address must not be read."""
+    page = mmap.mmap(-1, mmap.PAGESIZE, prot=0)
+    return np.frombuffer(page, np.float32)[:0].reshape(shape)
+
+
+def test_a_value_that_two_passes_share_need_not_use_the_inner_axis():
+    x, w = integers((5, 6, 40)), integers((6, 1))
+    program = kiln.compile("""
+        input x: f32[5, 6, 40], w: f32[6, 1]
+        scale = add(mul(w, 2), 1)
+        output mul(sub(x, sum(mul(x, scale), [1, 2], true)), scale)""")
+    scale = w * 2 + 1
+    expected = (x - (x * scale).sum((1, 2), keepdims=True)) * scale
+    np.testing.assert_array_equal(program(x, w), expected)
+
+
+@pytest.mark.parametrize(
+    ("indices", "expected"),
+    [
+        ("index(order, [best])", lambda table, order, best: table[order[best]]),
+        (
+            "best, add(index(order, [best]), -1)",
+            lambda table, order, best: table[best, order[best] - 1],
+        ),
+    ],
+)
+def test_an_index_that_a_reduction_gives_may_select_another(indices, expected):
+    x, order = integers((5, 100), np.int64), integers(8, np.int64)
+    table = integers((8,) * (1 + indices.startswith("best")), end=1000)
+    program = kiln.compile(f"""
+        input x: i64[5, 100], order: i64[8], table: f32{list(table.shape)}
+        best = amax(x, [0])
+        output index(table, [{indices}])""")
+    np.testing.assert_array_equal(program(x, order, table), expected(table, order, x.max(0)))
+
+
+def test_a_row_of_a_cat_that_lies_inside_another():
+    program = kiln.compile("""
+        input u: f32[n, 10], p: f32[13], q: f32[17]
+        output select(cat([u, reshape(cat([p, q]), [3, 10])]), 0, 2)""")
+    p, q = np.arange(13, dtype=np.float32), np.arange(20, 37, dtype=np.float32)
+    for rows in range(4):
+        u = integers((rows, 10))
+        expected = np.concatenate([u, np.concatenate([p, q]).reshape(3, 10)])[2]
+        np.testing.assert_array_equal(program(u, p, q), expected)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("sum(x, [1])", np.zeros(3)),
+        ("matmul(exp(x), transpose(exp(x), 0, 1))", np.zeros((3, 3))),
+        ("slice(flatten(cat([x, full([3, 5], 1.0)], 1)), 0, 1)", np.ones(14)),
+    ],
+)
+def test_an_empty_input_is_not_read_though_its_stride_is_zero(expression, expected):
+    program = kiln.compile(f"input x: f32[3, n] strides [1, 0]\noutput {expression}")
+    np.testing.assert_array_equal(program(unreadable((3, 0))), expected)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("sum(q, [1])", np.zeros(3)),
+        ("matmul(q, transpose(q, 0, 1))", np.zeros((3, 3))),
+        ("slice(flatten(cat([q, full([3, 5], 1)], 1)), 0, 1)", np.ones(14)),
+    ],
+)
+def test_a_zero_divisor_is_a_fault_only_if_something_is_divided(expression, expected):
+    program = kiln.compile(f"""
+        input d: i64[3, 1]
+        size n
+        q = floor_divide(full([3, n], 7), d)
+        output {expression}""")
+    zeros = np.zeros((3, 1), np.int64)
+    np.testing.assert_array_equal(program(zeros, 0), expected)
+    with pytest.raises(kiln.DataError, match="zero"):
+        program(zeros, 2)
