@@ -31,7 +31,7 @@ Report = dict[str, Any]
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "f64": torch.float64}
 FORMS = ["nn", "nt", "tn", "tt"]  # whether each operand is stored as its transpose
-LARGE_PRODUCTS = [(2048, 2048, 2048, "nn"), (2048, 2048, 2048, "nt"), (2048, 2048, 2048, "tn")]
+LARGE_PRODUCTS = [(side, side, side, form) for side in (1024, 2048) for form in FORMS[:3]]
 ATTENTION_LENGTHS = [128, 256, 512, 1024, 2048]
 ATTENTION_POSITIONS = 8192  # in all heads together
 
