@@ -20,10 +20,22 @@ static Positions find_positions(Ir *ir, KernelList kernels) {
     return positions;
 }
 
+static bool scatters_in_place(const Kernel *kernel, const Tensor *input) {
+    const CallOperand *base = &kernel->operands.items[0];
+    const CallOperand *result = &kernel->operands.items[kernel->operands.count - 1];
+    for (const CallOperand *other = base + 1; other < result; other++)
+        if (other->buffer == input)
+            return false;
+    bool coincide = base->buffer == input && base->offset == result->offset;
+    for (int k = 0; coincide && k < result->shape.rank; k++)
+        coincide = base->strides[k] == result->strides[k] || index_is(result->shape.sizes[k], 1);
+    return coincide;
+}
+
 /* Whether the kernel reads each element of `input` only at the point that overwrites it. */
 static bool reads_in_step(Ir *ir, const Kernel *kernel, const Tensor *input, const Tensor *output) {
     if (kernel->call)
-        return false;
+        return kernel->call->kind == CALL_SCATTER && scatters_in_place(kernel, input);
     const Expr *written = NULL;
     AccessList accesses = nest_accesses(ir, &kernel->nest);
     EACH (access, accesses) {

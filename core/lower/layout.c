@@ -60,21 +60,50 @@ static bool can_write(const Tensor *tensor, const Expr *const *strides) {
     return tensor->call->kind != CALL_EXTERN;
 }
 
+/* The deepest tensor under the views of `value` that can lie where `value` is to. Updates the
+ * strides to that tensor's. */
+static Tensor *under_views(Ir *ir, Tensor *value, const Expr *const **strides) {
+    for (const Expr *read = view_read(value); read; read = view_read(value)) {
+        const Expr *const *inner = strides_through(ir, value, *strides);
+        if (!inner || !can_write(read->tensor, inner))
+            break;
+        value = read->tensor;
+        *strides = inner;
+    }
+    return value;
+}
+
+static void place(Tensor *tensor, const Tensor *beside, const Expr *const *strides) {
+    tensor->home = beside->home;
+    tensor->offset = beside->offset;
+    tensor->strides = strides;
+}
+
 /* Whatever lies under the output's views is computed straight into the output's buffer. */
 void place_in_output(Ir *ir, Tensor *value, Tensor *output) {
     const Expr *const *strides = output->strides;
     if (!can_write(value, strides))
         return;
-    for (const Expr *read = view_read(value); read; read = view_read(value)) {
-        const Expr *const *inner = strides_through(ir, value, strides);
-        if (!inner || !can_write(read->tensor, inner))
-            break;
-        value = read->tensor;
-        strides = inner;
-    }
-    value->home = output;
-    value->offset = output->offset;
-    value->strides = strides;
+    value = under_views(ir, value, &strides);
+    place(value, output, strides);
+}
+
+/* A scatter then has nothing to copy. An update is left out, since its buffer is an input's, which
+ * must not change before the scatter does. */
+void place_scatter_base(const Lowering *lowering, const Call *scatter) {
+    Ir *ir = lowering->ir;
+    Tensor *base = scatter->operands.items[0];
+    Tensor *result = scatter->results.items[0];
+    if (!result->home)
+        place_in_workspace(ir, result, NULL);
+    const Expr *const *strides = result->strides;
+    if (!base || !can_write(base, strides) ||
+        (result->home->kind == TENSOR_OUTPUT &&
+         ir->outputs.items[result->home->input].updates >= 0))
+        return;
+    base = under_views(ir, base, &strides);
+    if (lowering->usage[base->id].uses == 1 && !view_read(base))
+        place(base, result, strides);
 }
 
 /* A map follows the loads that feed it, so that channels-last stays channels-last. */

@@ -258,6 +258,11 @@ Kernels lower(Ir *ir) {
         PUSH(ir->arena, lowering.result.outputs, buffer);
         place_in_output(ir, value, buffer);
     }
+    for (int id = defined - 1; id >= 0; id--) {
+        const Call *call = ir->tensors.items[id]->call;
+        if (call && call->kind == CALL_SCATTER && lowering.usage[id].uses)
+            place_scatter_base(&lowering, call);
+    }
     for (int id = 0; id < defined; id++)
         if (lowering.usage[id].uses)
             lower_tensor(&lowering, ir->tensors.items[id]);

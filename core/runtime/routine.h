@@ -20,7 +20,7 @@
  *
  * scatter_DTYPE            base[..., R, C]?, targets[..., N], source[..., N, C] -> out[..., R, C]
  *     out starts as base, or zero. For n in order, row targets[n] (i64, below R; negative to skip)
- *     takes source's row n. Parameter: a ScatterMode.
+ *     takes source's row n. base may be out itself. Parameter: a ScatterMode.
  *
  * scan_DTYPE               in[..., N, C] -> out[..., N, C]
  *     Running sums along N. Floats accumulate as PyTorch's do: f32 in f64, narrower ones in f32. */

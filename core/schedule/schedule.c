@@ -2,6 +2,8 @@
 
 #include "core/fuse/fuse.h"
 
+#include <math.h>
+
 enum {
     MAX_SPLITS = 2 /* Each leaves under a thirtieth of the work. */
 };
@@ -10,13 +12,16 @@ typedef struct {
     Ir *ir;
     const Target *target;
     StepList steps;
+    double share;        /* For the loops being scheduled. */
     Table written, read; /* The buffers of the last step. */
 } Scheduler;
 
 static Loops *new_loops(const Scheduler *scheduler, const Kernel *kernel, const Nest *nest) {
     Loops *loops = NEW(scheduler->ir->arena, Loops);
-    *loops =
-        (Loops){.kernel = kernel, .nest = *nest, .scratch_bytes = index_number(scheduler->ir, 0)};
+    *loops = (Loops){.kernel = kernel,
+                     .nest = *nest,
+                     .share = scheduler->share,
+                     .scratch_bytes = index_number(scheduler->ir, 0)};
     return loops;
 }
 
@@ -81,6 +86,18 @@ static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest)
     schedule_loops(scheduler, kernel, nest);
 }
 
+static void schedule_segments(Scheduler *scheduler, const Kernel *kernel) {
+    NestList segments = split_at_boundaries(scheduler->ir, &kernel->nest);
+    double largest = 1;
+    EACH (segment, segments)
+        largest = fmax(largest, nest_points(segment, nest_all_axes(segment)));
+    EACH (segment, segments) {
+        scheduler->share = nest_points(segment, nest_all_axes(segment)) / largest;
+        schedule_nest(scheduler, kernel, *segment);
+    }
+    scheduler->share = 1;
+}
+
 static Loops *schedule_fused(const Scheduler *scheduler, const Kernel *kernel, const Nest *nest) {
     if (!nest || !nest->stores.count)
         return NULL;
@@ -108,15 +125,13 @@ static void schedule_call(Scheduler *scheduler, const Kernel *kernel) {
 }
 
 StepList schedule(Ir *ir, const Target *target, KernelList kernels) {
-    Scheduler scheduler = {.ir = ir, .target = target};
+    Scheduler scheduler = {.ir = ir, .target = target, .share = 1};
     EACH (each, kernels) {
         const Kernel *kernel = *each;
         if (kernel->call) {
             schedule_call(&scheduler, kernel);
         } else if (kernel->is_piecewise) {
-            NestList segments = split_at_boundaries(ir, &kernel->nest);
-            EACH (segment, segments)
-                schedule_nest(&scheduler, kernel, *segment);
+            schedule_segments(&scheduler, kernel);
         } else {
             schedule_nest(&scheduler, kernel, nest_normalise(ir, &kernel->nest));
         }

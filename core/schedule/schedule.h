@@ -43,6 +43,9 @@ typedef struct {
     bool is_fused;
     bool splits; /* The reduced axes are tiled too, and other loops combine the results. */
 
+    /* Its points over those of the cat's largest piece. Its tiles shrink alike, to keep in step. */
+    double share;
+
     int passes;
     LIST(Stage) stages;
     LIST(Stash) stashes;

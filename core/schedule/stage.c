@@ -3,10 +3,14 @@
 
 #include <math.h>
 
+enum {
+    LEAST_STAGED_POINTS = 2048 /* Fewer do not repay linking the transposes. */
+};
+
 static bool may_stage(const Loops *loops) {
     const Nest *nest = &loops->nest;
     int axis = loops->vector_axis;
-    if (loops->column_axis < 0)
+    if (loops->column_axis < 0 || nest_points(nest, nest_all_axes(nest)) < LEAST_STAGED_POINTS)
         return false;
     const Expr *extent = nest->extents[axis];
     return !is_reduced_axis(nest, axis) || loops->splits ||

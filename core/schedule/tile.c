@@ -7,6 +7,7 @@
 enum {
     TILE_INSTRUCTIONS = 8192,
     LEAST_TILE_POINTS = 1024,
+    LEAST_PIECE_POINTS = 256,
     MOST_TILE_POINTS = 16384,
     STRIP_POINTS = 512,      /* Of columns that are summed in chunks. */
     STAGED_POINTS = 4096,    /* All stages together stay well inside the L1 cache. */
@@ -86,10 +87,9 @@ void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
     }
     Tiler tiler = {ir, loops, 0, index_number(ir, 1)};
     int64_t step = (int64_t)target->lanes * loops->unroll;
-    const Expr *goal =
-        index_number(ir, (int64_t)fmax(LEAST_TILE_POINTS,
-                                       fmin(MOST_TILE_POINTS, (double)TILE_INSTRUCTIONS *
-                                                                  target->lanes / loops->cost)));
+    double points = fmin(MOST_TILE_POINTS, (double)TILE_INSTRUCTIONS * target->lanes / loops->cost);
+    points = fmax(LEAST_PIECE_POINTS, loops->share * fmax(LEAST_TILE_POINTS, points));
+    const Expr *goal = index_number(ir, (int64_t)points);
     for (int k = 0; k < nest->rank; k++) {
         if (is_reduced_axis(nest, k) && (!loops->splits || k == loops->column_axis)) {
             tiler.done |= axis_bit(k);

@@ -115,3 +115,24 @@ def test_narrow_integers_are_packed_without_changing_results(name, target):
     ]
     for expected in groups:
         check({"a": a, "b": b, "row": row, "odd": odd}, expected, target, header)
+
+
+@pytest.mark.parametrize("name", ["f32", "f16"])
+@pytest.mark.parametrize("rows", [7, 3000])
+def test_scatters_work_on_their_base_where_it_lies(name, rows):
+    w, g = integers((rows, 40), DTYPES[name]), integers((300, 40), DTYPES[name])
+    i = np.arange(300) * 7919 % rows
+    header = declared(w=w, i=i, g=g)
+
+    def added(base):
+        np.add.at(base, i, g)
+        return base
+
+    chain = "index_put(index_put(neg(w), [i], g, true), [i], g, true)"
+    y, z = kiln.compile(f"{header}output {chain}, sum({chain}, [1], false, f32)")(w, i, g)
+    np.testing.assert_array_equal(y, added(added(-w)))
+    np.testing.assert_array_equal(z, y.sum(1, dtype=np.float32))
+
+    expected = added(w.copy())
+    kiln.compile(f"{header}y = index_put(w, [i], g, true)\noutput y updates w")(w, i, g)
+    np.testing.assert_array_equal(w, expected)

@@ -357,7 +357,9 @@ static void scatter_tile(const Plan *plan, const Tile *tile, int32_t worker) {
         count_divisors(&transfer, (int64_t *)divisors, tile->rows);
     }
     if (!plan->sums_apart || !transfer.count) {
-        move_tile(loops->copy, out, bytes, base_of(plan, tile), bytes, tile);
+        Matrix base = base_of(plan, tile);
+        if (base.data != out.data)
+            move_tile(loops->copy, out, bytes, base, bytes, tile);
         transfer.to = out;
         (plan->mode == SCATTER_ASSIGN ? loops->assign : loops->add)(&transfer);
         return;

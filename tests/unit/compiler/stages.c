@@ -5,6 +5,7 @@
 #include "proto/limits.h"
 
 #include <criterion/criterion.h>
+#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -139,4 +140,13 @@ Test(stages, lookups_are_gathered_straight_into_a_cat) {
     const char *graph = "input w: f32[99, 32], i: i64[50], j: i64[50]\n"
                         "y = cat([embedding(w, i), embedding(w, j)], 1)\noutput y";
     expect(graph, "plan", "slot", 0);
+}
+
+Test(stages, a_scatter_works_on_its_base_where_it_lies) {
+    const char *inputs = "input w: f32[99, 32], m: f32[32, 32], i: i64[5], g: f32[5, 32]\n";
+    char graph[256];
+    snprintf(graph, sizeof graph, "%sy = index_put(w, [i], g)\noutput y updates w", inputs);
+    expect(graph, "plan", "12672 bytes", 0);
+    snprintf(graph, sizeof graph, "%sy = index_put(matmul(w, m), [i], g, true)\noutput y", inputs);
+    expect(graph, "plan", "12672 bytes", 0);
 }
