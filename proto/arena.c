@@ -139,11 +139,11 @@ void *arena_reserve(Arena *arena, void *items, int count, int *capacity, size_t 
 }
 
 static void text_reserve(Text *text, size_t more) {
-    if (text->length + more < text->capacity)
+    if (text->data && text->length + more < text->capacity)
         return;
     size_t capacity = 2 * text->length + more + 1;
     char *grown = arena_alloc(text->arena, capacity, 1);
-    if (text->length)
+    if (text->data)
         memcpy(grown, text->data, text->length);
     text->data = grown;
     text->capacity = capacity;
