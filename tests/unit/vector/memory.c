@@ -112,7 +112,7 @@ static void check_copy(KilnDType dtype, Form form, int64_t stride, int n, int pl
             vf32 exact = from_bits_##D(bits);                                                      \
             vf32 halfway = exact + (from_bits_##D((bits + 1) & 0xFFFF) - exact) * 0.5F;            \
             vf32 x = (vf32)((vu32)halfway + ((vu32)ramp_i32(random_below(3), 1) % 3 - 1));         \
-            element_##D stored[LANES];                                                             \
+            element_##D stored[LANES] = {0};                                                       \
             store_##D(stored, x, LANES);                                                           \
             vu32 again = bits_##D(exact);                                                          \
             for (int i = 0; i < LANES; i++)                                                        \
