@@ -7,8 +7,7 @@ enum {
     /* A float sum that would take more additions than this in one lane is moved, every so often,
      * into a compensated total. */
     LONGEST_PLAIN_SUM = 160,
-    ADDITIONS_BETWEEN_CARRIES = 64,
-    CACHE_LINE_BYTES = 64
+    ADDITIONS_BETWEEN_CARRIES = 64
 };
 
 typedef struct {
@@ -111,7 +110,7 @@ static void write_vector_loop(Writer *writer, int level, Pass *pass) {
     else if (is_known && rest < lanes)
         count = formatted(writer, "%" PRId64, rest);
     else
-        write_line(writer, "const int n = (int)lesser_size(%s - i%d, LANES);", end, axis);
+        write_line(writer, "const int n = (int)lesser(%s - i%d, LANES);", end, axis);
     write_body(writer, level, pass, 1, count);
     close_scope(writer, scope);
 }
@@ -134,8 +133,7 @@ static void write_loop(Writer *writer, int level, Pass *pass) {
 }
 
 static bool vectors_run_along_rows(const Writer *writer) {
-    const Loops *loops = writer->loops;
-    return loops->vector_axis >= 0 && loops->nest.reduced & axis_bit(loops->vector_axis);
+    return is_reduced_axis(&writer->loops->nest, writer->loops->vector_axis);
 }
 
 static bool sums_are_long(const Writer *writer) {
@@ -143,12 +141,11 @@ static bool sums_are_long(const Writer *writer) {
     double additions = 1;
     for (int i = loops->parallel_count; i < loops->nest.rank; i++) {
         int axis = loops->order[i];
-        const Expr *size = loops->tiles[axis] ? loops->tiles[axis] : loops->nest.extents[axis];
+        const Expr *size = tile_size(loops, axis);
         if (!index_is_number(size))
             return true;
         int64_t step = axis == loops->vector_axis ? writer->target->lanes * loops->unroll : 1;
-        int64_t trips = (size->number + step - 1) / step;
-        additions *= (double)trips;
+        additions *= (double)divide_up(size->number, step);
     }
     return additions > LONGEST_PLAIN_SUM;
 }
@@ -320,8 +317,7 @@ static void write_stages(Writer *writer, int level, bool stores) {
             index_code(writer, stage->row_stride));
         const char *local = formatted(
             writer, "%s, %s", address_code(writer, stage->local, index_number(writer->ir, 0), 0),
-            index_code(writer,
-                       loops->tiles[along] ? loops->tiles[along] : loops->nest.extents[along]));
+            index_code(writer, tile_size(loops, along)));
         const char *rows =
             formatted(writer, "%s - %s", end_code(writer, along), begin_code(writer, along));
         const char *columns = formatted(writer, "%s - %s", end_code(writer, loops->column_axis),
@@ -337,8 +333,7 @@ static void write_prefetches(Writer *writer) {
     EACH (access, writer->loops->prefetches) {
         int vector_bytes = writer->target->lanes * dtype_info[access->buffer->dtype].bytes;
         for (int copy = 0; copy < writer->copies; copy++)
-            if (writer->pass == 1 && writer->copies > 1 &&
-                copy * vector_bytes % CACHE_LINE_BYTES == 0)
+            if (writer->pass == 1 && writer->copies > 1 && copy * vector_bytes % CACHE_LINE == 0)
                 write_line(writer, "__builtin_prefetch(%s);",
                            address_code(writer, access->buffer, access->offset, copy));
     }

@@ -34,7 +34,7 @@ static const char *quotient_code(Writer *writer, const Expr *quotient) {
     if (right->low > 0 && index_proves_at_most(ir, index_number(ir, 0), left))
         return formatted(writer, "(uint64_t)%s / %s", bracketed(writer, left),
                          bracketed(writer, right));
-    return formatted(writer, "divide_sizes(%s, %s)", index_code(writer, left),
+    return formatted(writer, "divide_down(%s, %s)", index_code(writer, left),
                      index_code(writer, right));
 }
 
@@ -86,7 +86,7 @@ static const char *atom_code(Writer *writer, const Expr *atom) {
     if (atom->kind == EXPR_CHECKED)
         return scalar_code(writer, index_source(atom));
     const char *first = index_code(writer, atom->operands[0]);
-    return formatted(writer, "lesser_size(%s, %s)", first, index_code(writer, atom->operands[1]));
+    return formatted(writer, "lesser(%s, %s)", first, index_code(writer, atom->operands[1]));
 }
 
 const char *index_code(Writer *writer, const Expr *index) {

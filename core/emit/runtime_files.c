@@ -1,3 +1,4 @@
+/* Pastes the runtime's headers into units, and adds the units that define what they declare. */
 #include "core/emit/runtime_files.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Turns size expressions into the rules that fill an object's plan. */
 #include "core/emit/sizes.h"
 
 static int new_word(Sizes *sizes, int64_t initial) {

@@ -1,11 +1,15 @@
+/* The tables of core/runtime/program.h, as C. */
 #include "core/emit/tables.h"
 
 #include "core/emit/runtime_files.h"
 #include "core/emit/sizes.h"
 #include "core/ir/print.h"
+#include "proto/limits.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+_Static_assert(LARGEST_SIZE == LIMIT_TENSOR_BYTES, "objects must check what proofs assume");
 
 enum {
     /* Between slots, so that buffers of one size do not fall in the same cache sets. */
@@ -71,8 +75,7 @@ static void offer_binding(SymbolBinding *bindings, const Expr *size, SymbolBindi
         bindings[size->number] = binding;
 }
 
-/* A stride binds a symbol only if nothing else does, since on an axis of size 1 it may be anything.
- */
+/* A stride binds a symbol only if nothing else does: on an axis of size 1 it may be anything. */
 static void add_symbols(Tables *tables) {
     Ir *ir = tables->ir;
     int count = ir->graph->symbol_names.count;
@@ -222,8 +225,8 @@ static const char *write_program(Tables *tables, int temporary_bytes) {
     Rows initial = {0};
     Rows rules = {0};
     EACH (value, tables->sizes.initial)
-        add_row(tables, &initial, *value == INT64_MIN ? "INT64_MIN%.0" PRId64 : "%" PRId64,
-                *value == INT64_MIN ? 0 : *value);
+        add_row(tables, &initial, "%s",
+                *value == INT64_MIN ? "INT64_MIN" : arena_format(arena, "%" PRId64, *value));
     EACH (rule, tables->sizes.rules)
         add_row(tables, &rules, "{%d, %d, %d, %d}", rule->op, rule->result, rule->left,
                 rule->right);

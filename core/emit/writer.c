@@ -1,3 +1,4 @@
+/* Lines, scopes and the variables that live in them. */
 #include "core/emit/writer.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* The text of the stages from lowering to planning. */
 #include "core/explain/explain.h"
 
 #include "core/ir/print.h"

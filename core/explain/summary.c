@@ -1,3 +1,4 @@
+/* Kernels in the graph's terms: their operators, traffic and dependences. */
 #include "core/explain/explain.h"
 
 #include "core/ir/print.h"

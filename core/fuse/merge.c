@@ -1,3 +1,4 @@
+/* Moves two kernels to common axes, and forwards the first one's stores to the second's loads. */
 #include "core/fuse/merge.h"
 
 #include "core/fuse/fuse.h"
@@ -28,7 +29,7 @@ static bool is_unmatched(const Side *side) {
 }
 
 static bool is_reduced(const Side *side) {
-    return side->nest->reduced & axis_bit(side->axis);
+    return is_reduced_axis(side->nest, side->axis);
 }
 
 /* Null unless `part` divides `whole`. Sizes that a requirement makes equal count as equal. */

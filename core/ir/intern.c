@@ -1,3 +1,4 @@
+/* Makes equal expressions one pointer, and derives what each inherits from its operands. */
 #include "core/ir/intern.h"
 
 #include "proto/limits.h"

@@ -1,3 +1,4 @@
+/* Questions about nests and kernels, and rewriting of their stores. */
 #include "core/ir/nest.h"
 
 Nest nest_over(Shape shape, AxisMask reduced) {

@@ -119,7 +119,7 @@ static Nest in_memory_order(Ir *ir, const Nest *nest) {
 
 /* Axes `outer` and the next are one if no division is needed to tell them apart. */
 static void try_merging(Ir *ir, Nest *nest, int outer) {
-    if (!(nest->reduced & axis_bit(outer)) != !(nest->reduced & axis_bit(outer + 1)))
+    if (is_reduced_axis(nest, outer) != is_reduced_axis(nest, outer + 1))
         return;
     const Expr *inner = nest->extents[outer + 1];
     const Expr *extent = index_mul(ir, nest->extents[outer], inner);

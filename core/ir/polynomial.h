@@ -29,6 +29,4 @@ const Expr *term_divide(Ir *ir, const Expr *term, const Expr *divisor);
 void index_separate(Ir *ir, const Expr *index, const Expr *atom, const Expr **coefficient,
                     const Expr **rest);
 
-int64_t floor_divide(int64_t left, int64_t right);
-
 #endif

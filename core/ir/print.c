@@ -1,3 +1,4 @@
+/* Expressions and tensors as text, for messages and `kiln explain`. */
 #include "core/ir/print.h"
 
 #include <inttypes.h>

@@ -2,11 +2,9 @@
  * quotient, so they terminate. Remainders need no rules: they are a - b * (a / b). */
 #include "core/ir/polynomial.h"
 
-#include <stdlib.h>
+#include "core/runtime/sizes.h"
 
-int64_t floor_divide(int64_t left, int64_t right) {
-    return left / right - (left % right != 0 && (left < 0) != (right < 0));
-}
+#include <stdlib.h>
 
 static int64_t common_divisor(int64_t left, int64_t right) {
     while (right) {
@@ -39,7 +37,7 @@ static const Expr *divisible_terms(Ir *ir, const Expr *dividend, const Expr *div
     Polynomial quotient;
     polynomial_clear(&quotient);
     if (is_number)
-        quotient.constant = floor_divide(index_constant_part(dividend), by);
+        quotient.constant = divide_down(index_constant_part(dividend), by);
     for (int i = 0; i < index_term_count(dividend); i++) {
         const Expr *term = index_term(dividend, i);
         if (!is_number)
@@ -145,9 +143,9 @@ static const Expr *quotient_atom(Ir *ir, const Expr *dividend, const Expr *divis
                     .high = INT64_MAX};
     if (index_is_number(divisor)) {
         if (dividend->low != INT64_MIN)
-            pattern.low = floor_divide(dividend->low, divisor->number);
+            pattern.low = divide_down(dividend->low, divisor->number);
         if (dividend->high != INT64_MAX)
-            pattern.high = floor_divide(dividend->high, divisor->number);
+            pattern.high = divide_down(dividend->high, divisor->number);
     } else if (divisor->low >= 0) {
         pattern.low = dividend->low < 0 ? dividend->low : 0;
         pattern.high = dividend->high > 0 ? dividend->high : 0;

@@ -1,3 +1,4 @@
+/* Rewriting goes back through the constructors, so every result is simplified again. */
 #include "core/ir/rewrite.h"
 
 #include "core/ir/polynomial.h"

@@ -1,3 +1,4 @@
+/* Shapes, and the constructors of tensors, views and calls. */
 #include "core/ir/tensor.h"
 
 Shape shape_of(Ir *ir, int rank, const Expr *const *sizes) {

@@ -1,5 +1,4 @@
-/* Calls to routines, whose operands must be strided views of memory or, for a product, prologues.
- */
+/* Calls to routines, whose operands are strided views of memory or, for a product, prologues. */
 #include "core/lower/lowering.h"
 
 enum {

@@ -1,3 +1,4 @@
+/* Writes maps into their users, and makes a kernel for each tensor that is worth storing. */
 #include "core/lower/lowering.h"
 
 enum {

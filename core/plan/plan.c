@@ -1,3 +1,4 @@
+/* Gives each temporary a slot, from the first step that touches it to the last. */
 #include "core/plan/plan.h"
 
 #include <math.h>

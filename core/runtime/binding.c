@@ -1,9 +1,6 @@
 /* Checks inputs against a signature, and works out a plan from their sizes. */
 #include "core/runtime/binding.h"
 
-/* The compiler's proofs assume it of every symbol. It equals LIMIT_TENSOR_BYTES. */
-#define LARGEST_SIZE ((int64_t)1 << 56)
-
 static int fail(KilnFault *fault, KilnFault details) {
     *fault = details;
     return details.kind;
@@ -36,9 +33,9 @@ static bool apply_rules(const Program *program, int64_t *plan) {
         else if (rule->op == SIZE_MULTIPLY)
             overflows |= __builtin_mul_overflow(left, right, result);
         else if (rule->op == SIZE_DIVIDE)
-            *result = divide_sizes(left, right);
+            *result = divide_down(left, right);
         else
-            *result = (left < right) == (rule->op == SIZE_LESSER) ? left : right;
+            *result = rule->op == SIZE_LESSER ? lesser(left, right) : greater(left, right);
     }
     return !overflows;
 }
@@ -53,7 +50,7 @@ static void read_symbols(const Program *program, const KilnView *inputs, int64_t
         else if (binding->source == FROM_SIZE)
             *symbol = input->sizes[binding->axis];
         else /* A symbol is never negative, so such a stride ends in a copy. */
-            *symbol = input->strides[binding->axis] < 0 ? 0 : input->strides[binding->axis];
+            *symbol = greater(input->strides[binding->axis], 0);
     }
 }
 
@@ -159,11 +156,10 @@ static bool size_workspace(const Program *program, int32_t workers, int64_t *pla
             site, plan, views, (const Fused *const[]){&present, &present, &present}, workers);
         int64_t needed = site->routine->scratch_bytes(&call);
         overflows |= needed < 0;
-        scratch = needed > scratch ? needed : scratch;
+        scratch = greater(scratch, needed);
     }
-    const int64_t line = KILN_WORKSPACE_ALIGNMENT;
     int64_t arguments =
-        (program->argument_count * (int64_t)sizeof(void *) + line - 1) / line * line;
+        round_up(program->argument_count * (int64_t)sizeof(void *), KILN_WORKSPACE_ALIGNMENT);
     int64_t temporaries = plan[program->temporary_bytes];
     if (overflows || scratch > LARGEST_SIZE || temporaries > LARGEST_SIZE)
         return false;

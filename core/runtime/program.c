@@ -32,9 +32,9 @@ static void prepare_tile(Run *run, const Launch *launch, Tile *tile) {
 }
 
 static int64_t tiles_along(int64_t extent, int64_t tile) {
-    if (!tile || extent <= tile)
+    if (!tile || extent <= tile) /* The usual case, which needs no division. */
         return !tile || extent > 0;
-    return (extent + tile - 1) / tile;
+    return divide_up(extent, tile);
 }
 
 typedef struct {
@@ -56,14 +56,14 @@ static void run_tiles(Run *run, const Launch *launch, int32_t worker, int64_t fi
     for (int k = launch->rank - 1; k >= 0; k--) {
         int64_t along = first ? tiles_along(extents[k], sizes[k]) : 1;
         tile.begin[k] = along > 1 ? first % along * sizes[k] : 0;
-        tile.end[k] = lesser_size(tile.begin[k] + sizes[k], extents[k]);
+        tile.end[k] = lesser(tile.begin[k] + sizes[k], extents[k]);
         first = along > 1 ? first / along : first;
     }
     for (launch->function(&tile); --count > 0; launch->function(&tile)) {
         for (int k = launch->rank - 1; k >= 0; k--) {
             bool wraps = !sizes[k] || tile.end[k] == extents[k];
             tile.begin[k] = wraps ? 0 : tile.end[k];
-            tile.end[k] = lesser_size(tile.begin[k] + sizes[k], extents[k]);
+            tile.end[k] = lesser(tile.begin[k] + sizes[k], extents[k]);
             if (!wraps)
                 break;
         }
@@ -107,7 +107,7 @@ static void run_launches(Run *run, const StepEntry *entry) {
     }
     int64_t worthwhile =
         cost < (double)TASK_COST * MAX_TASKS ? (int64_t)(cost / TASK_COST) : MAX_TASKS;
-    step.tasks = worthwhile > 1 && all_tiles > 1 ? lesser_size(worthwhile, all_tiles) : 1;
+    step.tasks = worthwhile > 1 && all_tiles > 1 ? lesser(worthwhile, all_tiles) : 1;
     run_tasks(run->host, step.tasks, run_task, &step);
 }
 

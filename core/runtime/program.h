@@ -6,6 +6,10 @@
 #define KILN_CORE_RUNTIME_PROGRAM_H
 
 #include "core/runtime/routine.h"
+#include "core/runtime/sizes.h"
+
+/* The compiler's proofs assume it of every symbol. */
+#define LARGEST_SIZE ((int64_t)1 << 56)
 
 enum {
     MAX_AXES = 32,
@@ -40,17 +44,6 @@ typedef void KernelFunction(const Tile *tile);
 /* The kernel returns after it, and no later step runs. */
 __attribute__((cold)) void raise_fault(const Tile *tile, int site, KilnFaultKind kind,
                                        int64_t found, int64_t expected);
-
-/* Flooring. Only an empty tensor divides by zero, and then any answer will do. */
-static inline int64_t divide_sizes(int64_t left, int64_t right) {
-    if (right == 0 || right == -1)
-        return right * left;
-    return left / right - (left % right != 0 && (left < 0) != (right < 0));
-}
-
-static inline int64_t lesser_size(int64_t left, int64_t right) {
-    return left < right ? left : right;
-}
 
 typedef enum {
     FROM_SIZE,

@@ -1,3 +1,4 @@
+/* Takes each kernel through the passes of this stage, and groups the loops into steps. */
 #include "core/schedule/scheduling.h"
 
 #include "core/fuse/fuse.h"

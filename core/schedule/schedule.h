@@ -73,7 +73,8 @@ bool loads_by_shuffles(KilnDType dtype, const Expr *stride);
 int interleaved_group(Ir *ir, int count, const Store *stores, const Store *store, int axis,
                       const Store *members[MAX_INTERLEAVED]);
 
-/* Where an axis starts in one call. */
+/* Where an axis starts in one call, and the most of it that the call covers. */
 const Expr *loops_begin(Ir *ir, const Loops *loops, int axis);
+const Expr *tile_size(const Loops *loops, int axis);
 
 #endif

@@ -27,7 +27,7 @@ void add_stages(Ir *ir, Loops *loops);
 
 /* tile.c */
 void choose_tiles(Ir *ir, const Target *target, Loops *loops);
-const Expr *tile_size(const Loops *loops, int axis);
+const Expr *place_in_tile(Ir *ir, const Loops *loops, int axis);
 
 /* Makes the loops store a partial result for each tile of the reduced axes, and returns the nest
  * that finishes the job. */
@@ -42,9 +42,5 @@ enum {
     MAX_STAGED_COLUMNS = 64, /* Along a reduced axis, which a tile cannot divide. */
     MAX_STAGED_ROWS = 1024
 };
-
-static inline bool is_reduced_axis(const Nest *nest, int axis) {
-    return axis >= 0 && nest->reduced & axis_bit(axis);
-}
 
 #endif

@@ -89,8 +89,7 @@ static void lay_out_stashes(Stasher *stasher, int lanes) {
         int k = i < loops->nest.rank ? loops->order[i] : loops->vector_axis;
         if (i == loops->nest.rank && is_reduced_axis(&loops->nest, k))
             break;
-        const Expr *place =
-            index_sub(ir, index_axis(ir, k, loops->nest.extents[k]), loops_begin(ir, loops, k));
+        const Expr *place = place_in_tile(ir, loops, k);
         const Expr *size = tile_size(loops, k);
         if (k == loops->vector_axis)
             size = index_round_up(ir, size, lanes);

@@ -143,8 +143,7 @@ static void add_segments(Segmenter *segmenter, const Nest *whole, int depth) {
     if (!next_boundary(segmenter, &nest, depth, &boundary)) {
         PUSH(ir->arena, segmenter->segments, nest);
     } else if (boundary.axis == nest.rank - 1 && write_out_axis(ir, &nest, boundary.axis)) {
-        /* As loops of their own, the pieces of a short inner axis would cross memory at a stride.
-         */
+        /* In loops of their own, a short inner axis's pieces would cross memory at a stride. */
         add_segments(segmenter, &nest, depth + 1);
     } else {
         Box box;

@@ -38,11 +38,6 @@ int staged_columns(Ir *ir, const Loops *loops) {
     return columns;
 }
 
-static const Expr *place_in_tile(Ir *ir, const Loops *loops, int axis) {
-    return index_sub(ir, index_axis(ir, axis, loops->nest.extents[axis]),
-                     loops_begin(ir, loops, axis));
-}
-
 /* Moves the access to scratch, if it can be staged. */
 static void redirect(Ir *ir, Loops *loops, Access *access) {
     if (!can_stage(ir, loops, access))

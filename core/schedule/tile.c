@@ -27,6 +27,11 @@ const Expr *tile_size(const Loops *loops, int axis) {
     return loops->tiles[axis] ? loops->tiles[axis] : loops->nest.extents[axis];
 }
 
+const Expr *place_in_tile(Ir *ir, const Loops *loops, int axis) {
+    return index_sub(ir, index_axis(ir, axis, loops->nest.extents[axis]),
+                     loops_begin(ir, loops, axis));
+}
+
 /* Gives the axis a tile of about `wanted` points, a multiple of `step`. Returns its real size. */
 static const Expr *set_tile(Ir *ir, Loops *loops, int axis, const Expr *wanted, int64_t step) {
     const Expr *extent = loops->nest.extents[axis];
@@ -37,8 +42,7 @@ static const Expr *set_tile(Ir *ir, Loops *loops, int axis, const Expr *wanted, 
         int64_t count = (extent->number + tile->number / 2) / tile->number;
         if (count <= 1)
             return extent;
-        int64_t even_share = (extent->number + count - 1) / count;
-        tile = index_number(ir, (even_share + step - 1) / step * step);
+        tile = index_number(ir, round_up(divide_up(extent->number, count), step));
     }
     loops->tiles[axis] = tile;
     return index_min(ir, tile, extent);
