@@ -60,10 +60,12 @@ def multiply(left, right):
 def dividing(function):
     def guarded(left, right):
         dtype = torch.result_type(left, right)
+        top, bottom = (torch.as_tensor(x).to(dtype) for x in (left, right))
         if dtype in (torch.int32, torch.int64):
-            top, bottom = (torch.as_tensor(x).to(dtype) for x in (left, right))
             if ((top == torch.iinfo(dtype).min) & (bottom == -1)).any():
                 raise ArithmeticError("PyTorch would die of a signal")
+        elif ((top / bottom).isinf() & top.isfinite() & (bottom != 0)).any():
+            raise ArithmeticError("PyTorch's vector fmod gives NaN where the quotient overflows")
         return function(left, right)
 
     return guarded
