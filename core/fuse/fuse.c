@@ -107,8 +107,6 @@ static void add_kernel(Fusion *fusion, Kernel *kernel) {
     *group = (Group){.kernel = kernel, .position = -1};
     group = find_host(fusion, group, reads);
 
-    EACH (buffer, writes)
-        fusion->writer[(*buffer)->id] = group;
     EACH (buffer, reads) {
         Group *producer = current(fusion->writer[(*buffer)->id]);
         if (!kernel->call)
@@ -118,6 +116,9 @@ static void add_kernel(Fusion *fusion, Kernel *kernel) {
         producer->has_other_consumers |= producer->consumer && current(producer->consumer) != group;
         producer->consumer = group;
     }
+    /* Only now, since a scatter may write the buffer that it reads, after that one's producer. */
+    EACH (buffer, writes)
+        fusion->writer[(*buffer)->id] = group;
     GroupList producers = latest_of(fusion, fusion->writer, reads, group);
     EACH (producer, producers)
         try_absorbing(fusion, group, *producer);

@@ -92,3 +92,16 @@ def test_a_zero_divisor_is_a_fault_only_if_something_is_divided(expression, expe
     np.testing.assert_array_equal(program(zeros, 0), expected)
     with pytest.raises(kiln.DataError, match="zero"):
         program(zeros, 2)
+
+
+@pytest.mark.parametrize("late", ["x", "square"])
+def test_what_a_scatter_changes_in_place_is_computed_before_it(late):
+    x, rows, extra = integers((6, 20)), np.array([4, 1, 4]), integers((3, 20))
+    program = kiln.compile(f"""
+        input x: f32[6, 20], rows: i64[3], extra: f32[3, 20]
+        square = mul(x, x)
+        sums = index_add(neg(square), 0, rows, extra)
+        output square, sub(sums, {late})""")
+    sums = -x * x
+    np.add.at(sums, rows, extra)
+    np.testing.assert_array_equal(program(x, rows, extra)[1], sums - (x if late == "x" else x * x))
