@@ -86,6 +86,8 @@ static const char *atom_code(Writer *writer, const Expr *atom) {
     if (atom->kind == EXPR_CHECKED)
         return scalar_code(writer, index_source(atom));
     const char *first = index_code(writer, atom->operands[0]);
+    if (atom->kind == EXPR_GUARDED)
+        return first;
     return formatted(writer, "lesser(%s, %s)", first, index_code(writer, atom->operands[1]));
 }
 
@@ -112,8 +114,6 @@ const char *index_code(Writer *writer, const Expr *index) {
         if (writer->in_lane_loop && number == writer->loops->vector_axis)
             return formatted(writer, "(i%d + lane)", number);
         return formatted(writer, "i%d", number);
-    case EXPR_GUARDED:
-        return bracketed(writer, index->operands[0]);
     default: {
         const Variable *variable = find_variable(writer, index);
         return variable ? variable->name : name_index(writer, index, atom_code(writer, index));
@@ -180,7 +180,7 @@ static void add_guards(Writer *writer, const Expr *index, Table *seen, Text *gua
     for (int i = 0; i < index->count; i++)
         add_guards(writer, index->operands[i], seen, guards);
     if (index->kind == EXPR_GUARDED) {
-        const char *position = bracketed(writer, index->operands[0]);
+        const char *position = index_code(writer, index);
         const char *extent = bracketed(writer, index->operands[1]);
         text_print(guards, "%s%s >= 0 && %s < %s", guards->length ? " && " : "", position, position,
                    extent);

@@ -39,8 +39,7 @@ bool fills_lanes(const Writer *writer) {
 }
 
 static bool uses_vector_axis(const Writer *writer, const Expr *expr) {
-    int axis = writer->loops->vector_axis;
-    return axis >= 0 && expr->axes & axis_bit(axis);
+    return expr->axes & axis_bit(writer->loops->vector_axis);
 }
 
 bool is_vector(const Writer *writer, const Expr *expr) {

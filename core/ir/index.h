@@ -72,8 +72,9 @@ static inline const Expr *term_factor(const Expr *term, int at) {
     return term->kind == EXPR_PRODUCT ? term->operands[at] : term;
 }
 
+/* -1, which stands for no axis, gives a bit that no axis has. */
 static inline AxisMask axis_bit(int position) {
-    return (AxisMask)1 << position;
+    return (AxisMask)1 << (position & 63);
 }
 
 /* The constant and the terms that depend on symbols alone. */

@@ -60,9 +60,8 @@ static inline AxisMask nest_all_axes(const Nest *nest) {
     return axis_bit(nest->rank) - 1;
 }
 
-/* False for -1, which stands for no axis. */
 static inline bool is_reduced_axis(const Nest *nest, int axis) {
-    return axis >= 0 && nest->reduced & axis_bit(axis);
+    return nest->reduced & axis_bit(axis);
 }
 
 /* With no stores. */

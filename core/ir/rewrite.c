@@ -13,6 +13,7 @@ static const Expr *rebuilt_sum(Ir *ir, const Expr *sum, const Expr *const *terms
 }
 
 static const Expr *rebuilt(Ir *ir, const Expr *expr, const Expr *const *operands) {
+    const Expr *last = operands[expr->count - 1];
     switch (expr->kind) {
     case EXPR_SUM:
         return rebuilt_sum(ir, expr, operands);
@@ -21,14 +22,13 @@ static const Expr *rebuilt(Ir *ir, const Expr *expr, const Expr *const *operands
     case EXPR_AXIS:
         return index_axis(ir, (int)expr->number, operands[0]);
     case EXPR_QUOTIENT:
-        return index_div(ir, operands[0], operands[1]);
+        return index_div(ir, operands[0], last);
     case EXPR_MIN:
-        return index_min(ir, operands[0], operands[1]);
+        return index_min(ir, operands[0], last);
     case EXPR_GUARDED:
-        return index_guarded(ir, operands[0], operands[1]);
+        return index_guarded(ir, operands[0], last);
     case EXPR_CHECKED:
-        return index_checked_for(ir, operands[0], operands[1], expr->number,
-                                 (int)expr->other_number);
+        return index_checked_for(ir, operands[0], last, expr->number, (int)expr->other_number);
     case EXPR_READ:
         return expr_read(ir, expr->tensor, operands);
     case EXPR_LOAD:

@@ -211,7 +211,7 @@ static void write_out_short_reduction(Ir *ir, Tensor *tensor) {
     for (int k = 0; k < domain.rank; k++)
         sizes[k] = tensor->reduced & axis_bit(k) ? domain.sizes[k] : index_number(ir, 1);
     const Expr *count = index_product(ir, domain.rank, sizes);
-    if (!index_is_number(count) || count->number > MAX_WRITTEN_OUT_TERMS)
+    if (!index_is_number(count) || count->number < 1 || count->number > MAX_WRITTEN_OUT_TERMS)
         return;
 
     /* A float sum starts from +0, which turns -0 into +0. */

@@ -12,6 +12,15 @@
         return (vu32)(formula);                                                                    \
     }
 
+/* Every lane gets the result. */
+#define DEFINE_PACKED_REDUCTION(D, name)                                                           \
+    INLINE vu32 reduce_packed_##D##_##name##_u32(vu32 words) {                                     \
+        vu32 result = words;                                                                       \
+        for (int lane = 0; lane < LANES; lane++)                                                   \
+            result = packed_##D##_##name##_u32(result, (vu32){0} + words[lane]);                   \
+        return result;                                                                             \
+    }
+
 #define DEFINE_PACKED(D)                                                                           \
     typedef VECTOR_OF(element_##D, 4 * LANES / sizeof(element_##D)) packed_##D;                    \
     DEFINE_PACKED_OP(D, add, a + b)                                                                \
@@ -22,7 +31,9 @@
     DEFINE_PACKED_OP(D, minimum, b ^ ((a ^ b) & (packed_##D)(a < b)))                              \
     DEFINE_PACKED_OP(D, maximum, a ^ ((a ^ b) & (packed_##D)(a < b)))                              \
     DEFINE_PACKED_OP(D, bitwise_left_shift, a << b[0])                                             \
-    DEFINE_PACKED_OP(D, bitwise_right_shift, a >> b[0])
+    DEFINE_PACKED_OP(D, bitwise_right_shift, a >> b[0])                                            \
+    DEFINE_PACKED_REDUCTION(D, minimum)                                                            \
+    DEFINE_PACKED_REDUCTION(D, maximum)
 
 DEFINE_PACKED(u8)
 DEFINE_PACKED(i8)

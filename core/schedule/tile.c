@@ -149,7 +149,9 @@ Nest split_reduction(Ir *ir, Loops *loops) {
         }
         final.extents[k] = index_number(ir, 1);
         if (loops->tiles[k]) {
-            const Expr *tiles = index_ceil_div(ir, extent, loops->tiles[k]);
+            /* Rounded up in the form that has one term, since many of these are multiplied. */
+            const Expr *tiles =
+                index_scale(ir, index_div(ir, index_scale(ir, extent, -1), loops->tiles[k]), -1);
             chunks = index_mul(ir, chunks, tiles);
             chunk = index_add(ir, index_mul(ir, chunk, tiles),
                               index_div(ir, index_tile_start(ir, k), loops->tiles[k]));

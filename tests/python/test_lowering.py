@@ -105,3 +105,27 @@ def test_what_a_scatter_changes_in_place_is_computed_before_it(late):
     sums = -x * x
     np.add.at(sums, rows, extra)
     np.testing.assert_array_equal(program(x, rows, extra)[1], sums - (x if late == "x" else x * x))
+
+
+@pytest.mark.parametrize(("dtype", "name", "width"), [(np.uint8, "u8", 4), (np.int16, "i16", 2)])
+def test_narrow_columns_that_fill_one_word_are_reduced(dtype, name, width):
+    x = integers((301, width), dtype, end=30000)
+    program = kiln.compile(f"input x: {name}[301, {width}]\noutput amax(x, [0]), amin(x, [0])")
+    np.testing.assert_array_equal(program(x), [x.max(0), x.min(0)])
+
+
+def test_a_sum_over_many_symbolic_axes_that_do_not_merge():
+    x = integers((2, 3) * 8)
+    sizes = ", ".join(f"n{axis}" for axis in range(16))
+    program = kiln.compile(f"input x: f32[{sizes}]\noutput sum(x, {list(range(0, 16, 2))})")
+    np.testing.assert_array_equal(program(x), x.sum(tuple(range(0, 16, 2))))
+
+
+def test_guards_nest_through_reshapes():
+    step = "v{1} = reshape(transpose(pad(v{0}, [1, -1]), 0, 1), [a, b])\n"
+    steps = "".join(step.format(i, i + 1) for i in range(3))
+    expected = x = integers((5, 7))
+    for _ in range(3):
+        expected = np.pad(expected, [(0, 0), (1, 0)])[:, :-1].T.reshape(5, 7)
+    program = kiln.compile(f"input v0: f32[a, b]\n{steps}output v3")
+    np.testing.assert_array_equal(program(x), expected)
