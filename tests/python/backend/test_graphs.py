@@ -255,6 +255,32 @@ def test_optimizer_steps(make, foreach, graphs):
     assert any("updates" in text for text in graphs)
 
 
+class TwoLayers(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(600, 500), torch.nn.Linear(500, 600)
+
+    def forward(self, x):
+        return self.second(self.first(x).tanh())
+
+
+def test_ddp_splits_a_graph_at_its_buckets(graphs, tmp_path):
+    def gradients(function):
+        model.zero_grad()
+        function(x).square().sum().backward()
+        return [each.grad for each in model.parameters()]
+
+    model, x = TwoLayers(), randn(3, 600)
+    expected = gradients(model)
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        shared = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
+        torch.testing.assert_close(gradients(compiled(shared, fullgraph=False)), expected)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert len(graphs) > 2
+
+
 def test_calls_from_several_threads():
     def f(x, w):
         return (x @ w).softmax(-1).square().sum()

@@ -60,6 +60,7 @@ def main():
         torch.manual_seed(0)
         torch_backend.clear_fallbacks()
         model = build(options.size)
+        model.config.problem_type = "single_label_classification"  # Else step 1 sets it.
         eager, ours = Run(copy.deepcopy(model)), Run(model, "kiln")
         batch = torch.randn(8, 3, options.size, options.size), torch.randint(10, (8,))
         for _ in range(options.steps):

@@ -207,7 +207,7 @@ def _cross_entropy(logits: Tensor, target: Tensor, *options: Any) -> tuple[Tenso
     return _filled(_empty_cross_entropy(logits, target, *options), (loss, peak, total))
 
 
-def cross_entropy_gradient(grad: Tensor, logits: Tensor, target: Tensor, *options: Any) -> Tensor:
+def cross_entropy_gradient(grad: Tensor, logits: Tensor, target: Tensor, *options: Any) -> Any:
     weight, reduction, ignore_index, *_ = options
     counted = target != ignore_index
     classes, wide = target.where(counted, 0), _wide(logits.dtype)

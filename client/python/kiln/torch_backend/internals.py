@@ -11,8 +11,8 @@ import torch._decomp
 import torch._dynamo
 import torch._functorch.config
 from torch import Tensor, fx
+from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch import partitioners
 from torch._functorch._aot_autograd import runtime_wrappers, schemas
@@ -29,7 +29,6 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
-_SKIP_ALL = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)  # a frame and those below it
 
 certainly = symbolic_shapes.statically_known_true
 mark_dynamic_dims = runtime_wrappers.mark_dynamo_propagated_dynamic_indices
@@ -351,5 +350,6 @@ def mark_constant(ctx: Any, outputs: list[Tensor]) -> None:
 
 def hidden_from_dynamo(function: _F) -> _F:
     """Dynamo may be watching when a backward pass runs, and must not compile it again."""
-    torch._dynamo.eval_frame.set_code_exec_strategy(function.__code__, _SKIP_ALL)
+    skip = eval_frame._FrameAction.SKIP  # both this frame and those that it calls
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return function

@@ -31,9 +31,12 @@ class Source:
     def positional(self, namespace: dict[str, Any], first_line: str) -> internals.Function:
         return self._define(self.parameters, first_line, namespace)
 
-    def _define(self, parameters: str, first_line: str, namespace: dict[str, Any]) -> Any:
+    def _define(
+        self, parameters: str, first_line: str, namespace: dict[str, Any]
+    ) -> internals.Function:
         exec(f"def run({parameters}):\n    {first_line}\n{self.body}", namespace)
-        return namespace.pop("run")
+        run: internals.Function = namespace.pop("run")
+        return run
 
 
 @dataclass

@@ -22,4 +22,4 @@ def start() -> None:
 
 def _prepare() -> None:
     with contextlib.suppress(kiln.Error):  # A graph that meets the same failure reports it.
-        kiln.compile_object(_COMMON_ROUTINES)
+        kiln.prepare(_COMMON_ROUTINES)
