@@ -13,7 +13,7 @@ import torch._functorch.config
 from torch import Tensor, fx
 from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
-from torch._dynamo.utils import flatten_graph_inputs
+from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch import partitioners
 from torch._functorch._aot_autograd import runtime_wrappers, schemas
 from torch._functorch.aot_autograd import aot_module_simplified
@@ -312,6 +312,7 @@ def run_aot_autograd(
 
         return schemas.SerializableAOTDispatchCompiler(Cacheable, compile_one)
 
+    counters["aot_autograd"]["total"] += 1  # By this, DDP's splitter knows that we used it.
     settings: Any = torch.compiler.config
     with (
         torch._functorch.config.patch(
