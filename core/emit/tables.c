@@ -4,12 +4,9 @@
 #include "core/emit/runtime_files.h"
 #include "core/emit/sizes.h"
 #include "core/ir/print.h"
-#include "proto/limits.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-_Static_assert(LARGEST_SIZE == LIMIT_TENSOR_BYTES, "objects must check what proofs assume");
 
 enum {
     /* Between slots, so that buffers of one size do not fall in the same cache sets. */
@@ -28,7 +25,6 @@ typedef struct {
     Compilation *compilation;
     Sizes sizes;
     int *slot_starts; /* Words. */
-    int scratch_bytes;
     Table routines;
     Text externs;
     Rows inputs, outputs, symbols, checks, arguments, sites, launches, operands, calls, steps;
@@ -146,9 +142,6 @@ static int add_launch(Tables *tables, const Loops *loops) {
         add_argument(tables, pointer->buffer, pointer->offset);
     EACH (site, named->function.sites)
         add_row(tables, &tables->sites, "%d", *site);
-    if (!index_is(loops->scratch_bytes, 0))
-        tables->scratch_bytes = size_rule(&tables->sizes, SIZE_GREATER, tables->scratch_bytes,
-                                          word(tables, loops->scratch_bytes));
 
     const Nest *nest = &loops->nest;
     const Expr *tiles[MAX_AXES];
@@ -202,13 +195,19 @@ static int add_call(Tables *tables, const Step *step) {
 }
 
 static void add_step(Tables *tables, const Step *step) {
+    int scratch = word(tables, index_number(tables->ir, 0));
     if (step->call) {
-        add_row(tables, &tables->steps, "{%d, 0}", add_call(tables, step));
+        add_row(tables, &tables->steps, "{%d, 0, %d}", add_call(tables, step), scratch);
         return;
     }
-    add_row(tables, &tables->steps, "{%d, %d}", tables->launches.count, step->loops.count);
-    EACH (loops, step->loops)
+    int first = tables->launches.count;
+    EACH (loops, step->loops) {
         add_launch(tables, *loops);
+        const Expr *bytes = (*loops)->scratch_bytes;
+        if (!index_is(bytes, 0))
+            scratch = size_rule(&tables->sizes, SIZE_GREATER, scratch, word(tables, bytes));
+    }
+    add_row(tables, &tables->steps, "{%d, %d, %d}", first, step->loops.count, scratch);
 }
 
 static void write_rows(Text *text, Text *fields, const char *type, const char *field,
@@ -258,8 +257,7 @@ static const char *write_program(Tables *tables, int temporary_bytes) {
                    {"argument_count", tables->arguments.count},
                    {"call_count", tables->calls.count},
                    {"step_count", tables->steps.count},
-                   {"temporary_bytes", temporary_bytes},
-                   {"scratch_bytes", tables->scratch_bytes}};
+                   {"temporary_bytes", temporary_bytes}};
     for (int i = 0; i < COUNT_OF(numbers); i++)
         text_print(&fields, "    .%s = %d,\n", numbers[i].field, numbers[i].value);
     text_print(&text,
@@ -278,7 +276,6 @@ const char *emit_tables(Ir *ir, const Scheduled *scheduled, const Table *functio
                      .compilation = compilation,
                      .sizes = sizes_create(ir, ir->graph->symbol_names.count),
                      .externs.arena = ir->arena};
-    tables.scratch_bytes = word(&tables, index_number(ir, 0));
     add_symbols(&tables);
     add_signature(&tables);
     int temporary_bytes = place_slots(&tables);

@@ -100,7 +100,7 @@ static Traffic kernel_traffic(Ir *ir, const Kernel *kernel) {
     const Expr *zero = index_number(ir, 0);
     Traffic traffic = {zero, zero, kernel->call ? call_flops(ir, kernel) : zero};
     add_nest(ir, &traffic, &kernel->nest);
-    for (int i = 0; i < kernel->operands.count; i++) {
+    for (int i = 0; kernel->call && i < kernel->operands.count; i++) {
         const CallOperand *operand = &kernel->operands.items[i];
         if (operand->prologue)
             add_nest(ir, &traffic, operand->prologue);

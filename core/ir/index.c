@@ -1,14 +1,16 @@
 /* The atoms of indices, other than quotients, and questions about an index's form. */
 #include "core/ir/polynomial.h"
 
+#include "core/runtime/program.h"
+
 #include <math.h>
 
 /* What cost models take a symbol to be. */
 static const double TYPICAL_SYMBOL = 512;
 
 static const Expr *size_atom(Ir *ir, ExprKind kind, int number) {
-    return intern(
-        ir, (Expr){.kind = kind, .type = TYPE_INDEX, .number = number, .high = LIMIT_TENSOR_BYTES});
+    return intern(ir,
+                  (Expr){.kind = kind, .type = TYPE_INDEX, .number = number, .high = LARGEST_SIZE});
 }
 
 const Expr *index_symbol(Ir *ir, int symbol) {

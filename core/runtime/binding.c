@@ -144,7 +144,16 @@ RoutineCall describe_call(const CallSite *site, const int64_t *plan, const KilnV
 
 static bool size_workspace(const Program *program, int32_t workers, int64_t *plan) {
     int64_t scratch = 0;
-    bool overflows = __builtin_mul_overflow(plan[program->scratch_bytes], workers, &scratch);
+    bool overflows = false;
+    for (int32_t i = 0; i < program->step_count; i++) {
+        const StepEntry *step = &program->steps[i];
+        int64_t needed = plan[step->scratch_bytes];
+        int64_t tiles = 0;
+        for (int32_t k = 0; needed && k < step->launch_count; k++)
+            tiles += count_tiles(&program->launches[step->first + k], plan);
+        overflows |= __builtin_mul_overflow(needed, lesser(tiles, workers), &needed);
+        scratch = greater(scratch, needed);
+    }
     for (const CallSite *site = program->calls; site < program->calls + program->call_count;
          site++) {
         if (!site->routine)

@@ -31,28 +31,23 @@ static void prepare_tile(Run *run, const Launch *launch, Tile *tile) {
     tile->sites = run->program->sites + launch->first_site;
 }
 
-static int64_t tiles_along(int64_t extent, int64_t tile) {
-    if (!tile || extent <= tile) /* The usual case, which needs no division. */
-        return !tile || extent > 0;
-    return divide_up(extent, tile);
-}
-
 typedef struct {
     Run *run;
     const Launch *launches;
     int32_t launch_count;
     int64_t tasks;
+    int64_t scratch_bytes;
+    bool has_few_tiles; /* Then scratch goes by task, so that idle workers need none. */
     int64_t tile_counts[MAX_STEP_LAUNCHES];
 } ParallelStep;
 
 /* Tiles are numbered in row-major order. */
-static void run_tiles(Run *run, const Launch *launch, int32_t worker, int64_t first,
-                      int64_t count) {
+static void run_tiles(Run *run, const Launch *launch, char *scratch, int64_t first, int64_t count) {
     const int64_t *extents = run->plan + launch->grid;
     const int64_t *sizes = extents + launch->rank;
     Tile tile;
     prepare_tile(run, launch, &tile);
-    tile.scratch = run->scratch + worker * run->plan[run->program->scratch_bytes];
+    tile.scratch = scratch;
     for (int k = launch->rank - 1; k >= 0; k--) {
         int64_t along = first ? tiles_along(extents[k], sizes[k]) : 1;
         tile.begin[k] = along > 1 ? first % along * sizes[k] : 0;
@@ -72,6 +67,8 @@ static void run_tiles(Run *run, const Launch *launch, int32_t worker, int64_t fi
 
 static void run_task(void *closure, int64_t task, int32_t worker) {
     const ParallelStep *step = closure;
+    char *scratch =
+        step->run->scratch + (step->has_few_tiles ? task : worker) * step->scratch_bytes;
     for (int32_t i = 0; i < step->launch_count; i++) {
         int64_t first = 0;
         int64_t end = step->tile_counts[i];
@@ -82,7 +79,7 @@ static void run_task(void *closure, int64_t task, int32_t worker) {
             end = ((task + 1) * end + phase) / step->tasks;
         }
         if (end > first)
-            run_tiles(step->run, &step->launches[i], worker, first, end - first);
+            run_tiles(step->run, &step->launches[i], scratch, first, end - first);
     }
 }
 
@@ -97,17 +94,17 @@ static void run_launches(Run *run, const StepEntry *entry) {
         const Launch *launch = &step.launches[i];
         const int64_t *extents = run->plan + launch->grid;
         double points = 1;
-        step.tile_counts[i] = 1;
-        for (int k = 0; k < launch->rank; k++) {
+        for (int k = 0; k < launch->rank; k++)
             points *= (double)extents[k];
-            step.tile_counts[i] *= tiles_along(extents[k], extents[launch->rank + k]);
-        }
+        step.tile_counts[i] = count_tiles(launch, run->plan);
         cost += points * launch->cost;
         all_tiles += step.tile_counts[i];
     }
     int64_t worthwhile =
         cost < (double)TASK_COST * MAX_TASKS ? (int64_t)(cost / TASK_COST) : MAX_TASKS;
     step.tasks = worthwhile > 1 && all_tiles > 1 ? lesser(worthwhile, all_tiles) : 1;
+    step.scratch_bytes = run->plan[entry->scratch_bytes];
+    step.has_few_tiles = all_tiles < run->host->workers;
     run_tasks(run->host, step.tasks, run_task, &step);
 }
 

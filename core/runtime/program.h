@@ -117,6 +117,7 @@ typedef struct {
 typedef struct {
     int32_t first; /* Launch or call. */
     int32_t launch_count;
+    int32_t scratch_bytes; /* For each of its tasks that run at once. */
 } StepEntry;
 
 typedef struct {
@@ -124,7 +125,6 @@ typedef struct {
     const int64_t *initial_plan;
     int32_t symbol_count, rule_count, check_count, argument_count, call_count, step_count;
     int32_t temporary_bytes; /* The workspace holds temporaries, arguments, then scratch. */
-    int32_t scratch_bytes;   /* For one worker's kernels. */
     const SymbolBinding *symbols;
     const SizeRule *rules;
     const SizeCheck *checks;

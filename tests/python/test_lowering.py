@@ -129,3 +129,17 @@ def test_guards_nest_through_reshapes():
         expected = np.pad(expected, [(0, 0), (1, 0)])[:, :-1].T.reshape(5, 7)
     program = kiln.compile(f"input v0: f32[a, b]\n{steps}output v3")
     np.testing.assert_array_equal(program(x), expected)
+
+
+@pytest.mark.parametrize("threads", [2, 8])
+def test_scratch_is_kept_only_for_rows_that_can_run_at_once(threads):
+    program = kiln.compile("input x: f32[rows, columns]\noutput softmax(x, 1)")
+    before = kiln.get_threads()
+    kiln.set_threads(threads)
+    try:
+        assert program(np.zeros((0, 2**44), np.float32)).size == 0
+        x = integers((5, 200_000))
+        expected = np.exp(x, dtype=np.float64)
+        np.testing.assert_allclose(program(x), expected / expected.sum(1, keepdims=True), rtol=1e-5)
+    finally:
+        kiln.set_threads(before)
