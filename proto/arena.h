@@ -57,9 +57,11 @@ __attribute__((returns_nonnull)) void *arena_reserve(Arena *arena, void *items, 
     } while (0)
 
 /* `item` points at each element in turn. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is being declared. */
 #define EACH(item, list)                                                                           \
     for (__typeof__(&*(list).items) item = (list).items;                                           \
          (item) && (item) < (list).items + (list).count; (item)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A growing string. */
 typedef struct {

@@ -132,8 +132,6 @@ static int add_argument(Tables *tables, const Tensor *buffer, const Expr *offset
 }
 
 static int add_launch(Tables *tables, const Loops *loops) {
-    if (!loops)
-        return -1;
     Ir *ir = tables->ir;
     const NamedFunction *named = identity_get(tables->functions, loops);
     int first_argument = tables->arguments.count;
@@ -186,7 +184,8 @@ static int add_call(Tables *tables, const Step *step) {
     const DTypeInfo *dtype = &dtype_info[call->anchor->dtype];
     int fused[] = {-1, -1, -1};
     for (int i = 0; i < step->loops.count; i++)
-        fused[i] = add_launch(tables, step->loops.items[i]);
+        if (step->loops.items[i])
+            fused[i] = add_launch(tables, step->loops.items[i]);
     return add_row(tables, &tables->calls, "{%s, %d, %d, %d, %d, %d, {%d, %d, %d}, {%d, %d}}",
                    routine_address(tables, kernel), call->node, first_operand, call->operands.count,
                    call->results.count,
