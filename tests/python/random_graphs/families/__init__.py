@@ -1,0 +1,6 @@
+"""For each family of operators, a function that proposes a statement with random arguments."""
+
+from . import elementwise, indexing, layout, products, reductions
+from .arguments import FAMILIES, WEIGHTS
+
+__all__ = ["FAMILIES", "WEIGHTS", "elementwise", "indexing", "layout", "products", "reductions"]

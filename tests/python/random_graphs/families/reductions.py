@@ -1,0 +1,83 @@
+"""Reductions, and the network operators that are built on them."""
+
+from ..builder import ALL_DTYPES, FLOATS
+from ..evaluate import Unjudgeable
+from .arguments import axis_of, family, indices, maybe, operator, resized, some_axes
+
+
+@family(14)
+def reduce(b):
+    x = b.pick()
+    name = operator(b, "sum sum sum mean mean amax amax amin prod all any var std logsumexp arg")
+    options = {"dim": some_axes(b, x) if b.chance(0.85) else None, "keepdim": b.chance(0.6)}
+    if name == "arg":
+        name, options["dim"] = operator(b, "argmax argmin"), options["dim"] and axis_of(b, x)
+    if name in ("sum", "mean", "prod"):
+        options |= maybe(b, 0.1, dtype=b.rng.choice(ALL_DTYPES))
+    if name in ("var", "std"):
+        options |= maybe(b, 0.5, correction=b.one_of(0, 0, 2))
+    if options["dim"] in (None, []):
+        del options["dim"]
+        options = {"dim": []} | options if name in ("sum", "mean", "var", "std") else options
+    result = b.call(name, x, **options)
+    if options["keepdim"] and b.chance(0.5):
+        b.call(operator(b, "sub mul add"), x, result)
+
+
+@family(2)
+def scan(b):
+    x = b.pick()
+    b.call("cumsum", x, axis_of(b, x), **maybe(b, 0.1, dtype=b.rng.choice(ALL_DTYPES)))
+
+
+@family(4)
+def softmax(b):
+    x, name = b.pick(FLOATS), operator(b, "softmax log_softmax")
+    axis = b.one_of(-1, axis_of(b, x))
+    y = b.call(name, x, axis)
+    if b.chance(0.35):
+        b.call(f"{name}_backward", b.exactly(b.shape(x), b.dtype(x)), y, axis)
+
+
+@family(4)
+def norms(b):
+    x = b.pick(FLOATS, least_rank=1)
+    shape, dtype = b.shape(x)[-b.one_of(1, 1, 1, 2) :], b.dtype(x)
+    if 0 in b.count(shape):
+        raise Unjudgeable("PyTorch's mean of an empty row is arbitrary")
+    weight, bias = (b.exactly(shape, dtype) if b.chance(0.7) else None for _ in range(2))
+    sizes, eps = b.texts(shape), b.scalar(b.one_of(1e-5, 0.01))
+    kind = b.one_of("layer_norm", "rms_norm", "native_layer_norm", "rms_norm_backward")
+    if kind == "layer_norm":
+        b.call(kind, x, sizes, weight, bias, eps)
+    elif kind == "rms_norm":
+        b.call(kind, x, sizes, weight, eps)
+    elif kind == "rms_norm_backward":
+        b.call(kind, b.exactly(b.shape(x), dtype), x, sizes, weight, eps, results=2)
+    else:
+        _, mean, rstd = b.call(kind, x, sizes, weight, bias, eps, results=3)
+        gradient = b.exactly(b.shape(x), dtype)
+        b.call("layer_norm_backward", gradient, x, sizes, mean, rstd, weight, results=3)
+
+
+@family(3)
+def losses(b):
+    x = b.pick(FLOATS, least_rank=1)
+    shape, dtype = b.shape(x), b.dtype(x)
+    axis = min(1, len(shape) - 1)
+    if 0 in shape[axis]:
+        raise Unjudgeable("no classes")
+    target = indices(b, resized(shape, axis), shape[axis], "i64")
+    options = {"reduction": b.one_of("mean", "mean", "sum", None)} | maybe(b, 0.4, ignore_index=1)
+    if b.chance(0.4):
+        options["weight"] = b.new_input(dtype, [shape[axis]], "positive")
+    name = operator(b, "nll_loss cross_entropy cross_entropy")
+    if name == "nll_loss" and b.chance(0.3):
+        loss = b.call("nll_loss_forward", x, target, results=2, **options)[0]
+    elif name == "cross_entropy" and b.chance(0.4):
+        loss, peak, total = b.call("cross_entropy_forward", x, target, results=3, **options)
+        options |= {"peak": peak, "total": total}
+    else:
+        loss = b.call(name, x, target, **options)
+    if b.chance(0.6):
+        b.call(f"{name}_backward", b.exactly(b.shape(loss), dtype), x, target, **options)
