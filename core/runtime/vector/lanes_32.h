@@ -206,6 +206,8 @@ INLINE vu32 bits_bf16(vf32 v) {
 #define reduce_mul_u32(v) REDUCE(u32, mul, v)
 #define reduce_minimum_u32(v) REDUCE(u32, minimum, v)
 #define reduce_maximum_u32(v) REDUCE(u32, maximum, v)
+#define reduce_bitwise_and_u32(v) REDUCE(u32, bitwise_and, v)
+#define reduce_bitwise_or_u32(v) REDUCE(u32, bitwise_or, v)
 #define reduce_larger_f32(v) REDUCE(f32, larger, v)
 #define reduce_bitwise_or_bool(v) splat_bool(any_lane(v))
 #define reduce_bitwise_and_bool(v) splat_bool(!any_lane(bitwise_not_bool(v)))
