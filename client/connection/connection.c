@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum {
-    DEFAULT_TIMEOUT_MS = 5 * 60 * 1000,
+    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
     REQUEST_OVERHEAD_BYTES = 128
 };
 
