@@ -268,6 +268,7 @@ class Cacheable(OutputCode):
     def __init__(self) -> None:
         super().__init__()
         self._boxed_call = True
+        self._time_taken_ns = 0  # A cache hit adds it up, and torch leaves it None.
 
     def start(self) -> None:
         raise NotImplementedError
