@@ -143,6 +143,7 @@ void define_pad(Site *site) {
     const Expr *corner[KILN_MAX_RANK] = {0};
     for (int axis = 0; axis < shape.rank; axis++)
         corner[axis] = zero;
+    bool may_grow = false;
     for (int i = 0; i < pad.count; i += 2) {
         int axis = shape.rank - 1 - i / 2;
         const Expr *before = size_of_arg(ir, pad.items[i]);
@@ -150,12 +151,14 @@ void define_pad(Site *site) {
         const Expr *cut = index_add(ir, index_min(ir, before, zero), index_min(ir, after, zero));
         need_at_most(ir, index_scale(ir, cut, -1), shape.sizes[axis],
                      "negative padding must not cut off more than the axis");
+        may_grow |= before->high > 0 || after->high > 0;
         corner[axis] = before;
         shape = shape_resized(ir, shape, axis,
                               index_add(ir, shape.sizes[axis], index_add(ir, before, after)));
     }
     Operand value = site_number(site, "value");
-    operand_need_fit(ir, value, input->dtype);
+    if (may_grow) /* Otherwise PyTorch never looks at the value. */
+        operand_need_fit(ir, value, input->dtype);
     const Expr *fill = operand_exact(ir, value, input->dtype, NO_AXES);
     site_give(site, assembly_padded(ir, input, shape, corner, fill));
 }

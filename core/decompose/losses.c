@@ -123,7 +123,7 @@ static Exponentials give_cross_entropy(const Loss *loss) {
     Ir *ir = loss->site->ir;
     Tensor *logits = logits_of(loss);
     Exponentials parts =
-        rows_exponentials(&loss->rows, rows_read(&loss->rows, logits, logits->dtype));
+        rows_exponentials(&loss->rows, OP_maximum, rows_read(&loss->rows, logits, logits->dtype));
     const Expr *below_peak = minus(ir, at_target(loss, logits), parts.peak);
     give_loss(loss, minus(ir, below_peak, APPLY(ir, OP_log, parts.total)));
     return parts;
@@ -191,7 +191,7 @@ static const Expr *saved_per_row(const Loss *loss, const char *name) {
 static Exponentials exponentials_of(const Loss *loss, const Expr *logit) {
     Ir *ir = loss->site->ir;
     if (!site_has(loss->site, "peak") && !site_has(loss->site, "total"))
-        return rows_exponentials(&loss->rows, logit);
+        return rows_exponentials(&loss->rows, SCALAR_LARGER, logit);
     const Expr *peak = saved_per_row(loss, "peak");
     const Expr *exponential = APPLY(ir, SCALAR_EXP_NONPOSITIVE, minus(ir, logit, peak));
     return (Exponentials){peak, exponential, saved_per_row(loss, "total")};

@@ -42,10 +42,9 @@ Tensor *rows_result(const Rows *rows, KilnDType dtype, const Expr *value) {
     return tensor_map(rows->ir, dtype, rows->per_row, as_result(rows->ir, dtype, value));
 }
 
-/* The peak may miss a NaN, which then reaches the whole row through the total. */
-Exponentials rows_exponentials(const Rows *rows, const Expr *x) {
+Exponentials rows_exponentials(const Rows *rows, ScalarOp maximum, const Expr *x) {
     Ir *ir = rows->ir;
-    const Expr *peak = rows_reduce(rows, SCALAR_LARGER, x);
+    const Expr *peak = rows_reduce(rows, maximum, x);
     const Expr *exponential =
         rows_keep_per_element(rows, APPLY(ir, SCALAR_EXP_NONPOSITIVE, minus(ir, x, peak)));
     return (Exponentials){peak, exponential, rows_reduce(rows, OP_add, exponential)};

@@ -39,6 +39,8 @@ typedef struct {
     const Expr *total;       /* Per row: the sum of those. */
 } Exponentials;
 
-Exponentials rows_exponentials(const Rows *rows, const Expr *x);
+/* `maximum` is OP_maximum, or SCALAR_LARGER where the peak itself is no result: that may miss a
+ * NaN, which then reaches the whole row through the total. */
+Exponentials rows_exponentials(const Rows *rows, ScalarOp maximum, const Expr *x);
 
 #endif

@@ -16,7 +16,7 @@ void define_softmax(Site *site) {
     Ir *ir = site->ir;
     Tensor *input = site_tensor(site, "input");
     Rows rows = rows_of(site, input);
-    Exponentials parts = rows_exponentials(&rows, logit(&rows, input));
+    Exponentials parts = rows_exponentials(&rows, SCALAR_LARGER, logit(&rows, input));
     const Expr *share = rows_keep_per_row(&rows, one_over(ir, parts.total));
     site_give_map(site, input->dtype, input->shape, times(ir, parts.exponential, share));
 }
@@ -26,7 +26,7 @@ void define_log_softmax(Site *site) {
     Tensor *input = site_tensor(site, "input");
     Rows rows = rows_of(site, input);
     const Expr *x = logit(&rows, input);
-    Exponentials parts = rows_exponentials(&rows, x);
+    Exponentials parts = rows_exponentials(&rows, SCALAR_LARGER, x);
     const Expr *log_total = rows_keep_per_row(&rows, APPLY(ir, OP_log, parts.total));
     /* Adding the peak to the logarithm first would lose its digits beside a large peak. */
     site_give_map(site, input->dtype, input->shape, minus(ir, minus(ir, x, parts.peak), log_total));
