@@ -250,14 +250,21 @@ def quantize(x, scale, zero_point, dtype):
     return ((levels / scale).round() + zero_point).to(dtype)
 
 
+def without_overlap(scatter):
+    """PyTorch copies the input with its strides, so a write would reach every alias."""
+    return lambda x, *arguments, **options: scatter(x.contiguous(), *arguments, **options)
+
+
 T = Trait
 declare(
     T.COPIES,
     "neg abs where masked_fill reshape flatten transpose permute squeeze unsqueeze select chunk "
-    "split split_with_sizes flip diagonal cat stack slice_scatter select_scatter full arange "
+    "split split_with_sizes flip diagonal cat stack full arange "
     "gather index_select scatter narrow",
     expand=torch.Tensor.expand,
     slice=aten.slice,
+    slice_scatter=without_overlap(torch.slice_scatter),
+    select_scatter=without_overlap(torch.select_scatter),
     unfold=torch.Tensor.unfold,
     pad=lambda x, pad, value=0: aten.constant_pad_nd(x, pad, value),
     embedding=torch.embedding,
