@@ -72,16 +72,18 @@ static bool stays_in_range(Op op) {
            op == OP_fmod;
 }
 
-/* In f16 and bf16, PyTorch keeps a scalar factor or divisor in f32, but rounds any other. */
-static bool keeps_scalar_wide(Op op, int operand) {
+/* In f16 and bf16, PyTorch keeps a scalar factor or divisor in f32, but rounds any other. It
+ * takes a tensor without axes for a scalar only in second place. */
+static bool keeps_scalar_wide(Op op, Operand operand, int position) {
     bool divides = op == OP_div || op == OP_trunc_divide || op == OP_floor_divide;
-    return op == OP_mul || op == OP_fma || (divides && operand == 1);
+    return op == OP_fma || (op == OP_mul && (operand.is_scalar || position == 1)) ||
+           (divides && position == 1);
 }
 
 static const Expr *rule_operand(const Pointwise *pointwise, Op op, int position) {
     Ir *ir = pointwise->site->ir;
     Operand operand = pointwise->operands[position];
-    bool is_wide = keeps_scalar_wide(op, position) && !operand.shape.rank;
+    bool is_wide = keeps_scalar_wide(op, operand, position) && !operand.shape.rank;
     KilnDType dtype = is_wide && is_narrow_float(pointwise->dtype) ? KILN_F32 : pointwise->dtype;
     if (op_info[op].rule == RULE_STEPPED || op_info[op].rule == RULE_COMPARING)
         return operand_exact(ir, operand, dtype, pointwise->shape);

@@ -52,9 +52,8 @@ def on_tensors(function):
 
 
 def multiply(left, right):
-    """PyTorch keeps only the second factor wide, which Kiln does for either."""
-    swaps = not torch.is_tensor(left) or (left.ndim == 0 and torch.is_tensor(right) and right.ndim)
-    return torch.mul(right, left) if swaps else torch.mul(left, right)
+    """As Python's `*` does it, which puts a number second."""
+    return torch.mul(left, right) if torch.is_tensor(left) else torch.mul(right, left)
 
 
 def dividing(function):
@@ -210,11 +209,12 @@ def layer_norm_backward(gradient, x, shape, mean, rstd, weight=None):
         *tensors[:2], shape, *tensors[2:], tensors[-1], [True] * 3
     )
     if x.dtype == torch.float64:
-        # This run is the judge, and that kernel's plain sums drift on long rows; `mean` does not.
+        # This run is the judge, and that kernel's plain sums drift when they are long.
         axes = tuple(range(-len(shape), 0))
         scaled, normal = gradient * weight, (x - mean) * rstd
         slope = (scaled * normal).mean(axes, keepdim=True)
         dx = (rstd * (scaled - scaled.mean(axes, keepdim=True) - normal * slope)).to(x.dtype)
+        dw, db = (terms.sum_to_size(weight.shape) for terms in (gradient * normal, gradient))
     return dx.to(x.dtype), dw.to(weight.dtype), db.to(weight.dtype)
 
 
@@ -248,6 +248,19 @@ def quantize(x, scale, zero_point, dtype):
     info = torch.iinfo(dtype)
     levels = torch.fake_quantize_per_tensor_affine(x.float(), scale, zero_point, info.min, info.max)
     return ((levels / scale).round() + zero_point).to(dtype)
+
+
+def summing_pairwise(softmax, finish):
+    """The float64 run is the judge, and PyTorch's softmax adds its terms up one by one."""
+
+    def reference(x, dim):
+        plain = softmax(x, dim)
+        if x.dtype != torch.float64 or not x.numel():
+            return plain
+        shifted = x - x.amax(dim, keepdim=True)
+        return finish(shifted, shifted.exp().sum(dim, keepdim=True))
+
+    return reference
 
 
 def without_overlap(scatter):
@@ -324,10 +337,15 @@ declare(
     index_put=index_put,
     embedding_dense_backward=aten.embedding_dense_backward,
 )
-declare(T.COMPOSITE, "mean var std softmax", prod=accumulating(product))
+declare(
+    T.COMPOSITE,
+    "mean var std",
+    prod=accumulating(product),
+    softmax=summing_pairwise(torch.softmax, lambda x, total: x.exp() / total),
+)
 declare(
     T.COMPOSITE | T.CANCELS,
-    "log_softmax",
+    log_softmax=summing_pairwise(torch.log_softmax, lambda x, total: x - total.log()),
     logsumexp=over_axes(torch.logsumexp),
     softmax_backward=lambda g, y, dim: aten._softmax_backward_data(g, y, dim, g.dtype),
     log_softmax_backward=lambda g, y, dim: aten._log_softmax_backward_data(g, y, dim, g.dtype),
