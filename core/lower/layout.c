@@ -79,13 +79,15 @@ static void place(Tensor *tensor, const Tensor *beside, const Expr *const *strid
     tensor->strides = strides;
 }
 
-/* Whatever lies under the output's views is computed straight into the output's buffer. */
-void place_in_output(Ir *ir, Tensor *value, Tensor *output) {
+/* Whatever lies under the output's views is computed straight into the output's buffer. False if
+ * the value must be copied there instead. */
+bool place_in_output(Ir *ir, Tensor *value, Tensor *output) {
     const Expr *const *strides = output->strides;
     if (!can_write(value, strides))
-        return;
+        return false;
     value = under_views(ir, value, &strides);
     place(value, output, strides);
+    return true;
 }
 
 /* A scatter then has nothing to copy. An update is left out, since its buffer is an input's, which

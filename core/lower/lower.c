@@ -250,6 +250,7 @@ Kernels lower(Ir *ir) {
     int defined = ir->tensors.count;
     Lowering lowering = {.ir = ir, .usage = NEW_ARRAY(ir->arena, Usage, defined)};
     count_uses(&lowering);
+    TensorList copied = {0}; /* An output has one writer, which the order of updates relies on. */
 
     EACH (output, ir->outputs) {
         Tensor *value = output->value;
@@ -257,7 +258,8 @@ Kernels lower(Ir *ir) {
             tensor_memory(ir, TENSOR_OUTPUT, value->dtype, value->shape, output->strides);
         buffer->input = lowering.result.outputs.count;
         PUSH(ir->arena, lowering.result.outputs, buffer);
-        place_in_output(ir, value, buffer);
+        if (!place_in_output(ir, value, buffer))
+            PUSH(ir->arena, copied, buffer);
     }
     for (int id = defined - 1; id >= 0; id--) {
         const Call *call = ir->tensors.items[id]->call;
@@ -267,12 +269,7 @@ Kernels lower(Ir *ir) {
     for (int id = 0; id < defined; id++)
         if (lowering.usage[id].uses)
             lower_tensor(&lowering, ir->tensors.items[id]);
-    for (int i = 0; i < ir->outputs.count; i++) {
-        Tensor *value = ir->outputs.items[i].value;
-        const Expr *element = lowering.usage[value->id].element;
-        Tensor *buffer = lowering.result.outputs.items[i];
-        if (element->kind != EXPR_LOAD || element->tensor != buffer)
-            store_as(&lowering, value, buffer);
-    }
+    EACH (buffer, copied)
+        store_as(&lowering, ir->outputs.items[(*buffer)->input].value, *buffer);
     return lowering.result;
 }

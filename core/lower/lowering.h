@@ -37,7 +37,7 @@ typedef struct {
 Weight weigh(const Lowering *lowering, const Expr *expr);
 
 /* layout.c */
-void place_in_output(Ir *ir, Tensor *value, Tensor *output);
+bool place_in_output(Ir *ir, Tensor *value, Tensor *output);
 void place_scatter_base(const Lowering *lowering, const Call *scatter);
 void place_in_workspace(Ir *ir, Tensor *tensor, const Expr *element);
 bool product_runs_transposed(Shape shape, const Expr *const *strides);
