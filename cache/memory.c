@@ -6,9 +6,13 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 typedef struct Entry {
     Digest key;
     Blob *blob;
+    uint64_t checksum;
     bool was_used; /* Since memory_cache_take_used. */
     TAILQ_ENTRY(Entry) link;
 } Entry;
@@ -19,6 +23,7 @@ struct MemoryCache {
     size_t size;
     size_t capacity;
     size_t used_count;
+    uint64_t damaged;
 };
 
 int compare_keys(const void *left, const void *right) {
@@ -29,15 +34,26 @@ static size_t footprint(const Blob *blob) {
     return sizeof(Entry) + sizeof(Blob) + blob->size;
 }
 
+/* SHA-256 would cost more than the rest of a hit. Only accidents can change these bytes, and a
+ * fast hash finds those. */
+static uint64_t checksum_of(const Digest *key, const Blob *blob) {
+    return XXH3_64bits(key, sizeof *key) + XXH3_64bits(&blob->digest, sizeof blob->digest) +
+           XXH3_64bits(blob->bytes, blob->size);
+}
+
+static void remove_entry(MemoryCache *cache, Entry *entry) {
+    TAILQ_REMOVE(&cache->by_use, entry, link);
+    tdelete(entry, &cache->tree, compare_keys);
+    cache->size -= footprint(entry->blob);
+    cache->used_count -= entry->was_used;
+    blob_release(entry->blob);
+    free(entry);
+}
+
 static void evict_until(MemoryCache *cache, size_t size) {
     for (Entry *entry = TAILQ_FIRST(&cache->by_use), *next; cache->size > size; entry = next) {
         next = TAILQ_NEXT(entry, link);
-        TAILQ_REMOVE(&cache->by_use, entry, link);
-        tdelete(entry, &cache->tree, compare_keys);
-        cache->size -= footprint(entry->blob);
-        cache->used_count -= entry->was_used;
-        blob_release(entry->blob);
-        free(entry);
+        remove_entry(cache, entry);
     }
 }
 
@@ -58,6 +74,11 @@ Blob *memory_cache_get(MemoryCache *cache, const Digest *key) {
     if (!found)
         return NULL;
     Entry *entry = *found;
+    if (checksum_of(key, entry->blob) != entry->checksum) {
+        cache->damaged++;
+        remove_entry(cache, entry);
+        return NULL;
+    }
     TAILQ_REMOVE(&cache->by_use, entry, link);
     TAILQ_INSERT_TAIL(&cache->by_use, entry, link);
     cache->used_count += !entry->was_used;
@@ -76,6 +97,7 @@ void memory_cache_put(MemoryCache *cache, const Digest *key, Blob *blob) {
         return;
     }
     entry->blob = blob_retain(blob);
+    entry->checksum = checksum_of(key, blob);
     entry->was_used = true;
     TAILQ_INSERT_TAIL(&cache->by_use, entry, link);
     cache->size += footprint(blob);
@@ -84,6 +106,10 @@ void memory_cache_put(MemoryCache *cache, const Digest *key, Blob *blob) {
 
 void memory_cache_clear(MemoryCache *cache) {
     evict_until(cache, 0);
+}
+
+uint64_t memory_cache_damaged(const MemoryCache *cache) {
+    return cache->damaged;
 }
 
 Digest *memory_cache_take_used(MemoryCache *cache, size_t *count) {

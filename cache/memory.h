@@ -9,10 +9,14 @@ typedef struct MemoryCache MemoryCache;
 MemoryCache *memory_cache_create(size_t capacity);
 void memory_cache_destroy(MemoryCache *cache);
 
-/* Null on a miss. The blob is lent until the next put or clear. */
+/* Null on a miss. The blob is lent until the next call. An entry whose bytes have changed since it
+ * was put is removed, and is a miss. */
 Blob *memory_cache_get(MemoryCache *cache, const Digest *key);
 void memory_cache_put(MemoryCache *cache, const Digest *key, Blob *blob);
 void memory_cache_clear(MemoryCache *cache);
+
+/* How many such entries there have been. */
+uint64_t memory_cache_damaged(const MemoryCache *cache);
 
 /* The keys used since the last call, least recent first, so that the store can learn of hits that
  * never reached it. The caller frees them. Null if there are none. */

@@ -145,6 +145,9 @@ static int open_database(StoreFile *file, const StoreOptions *options, bool is_n
     result = sqlite3_exec(file->database, "PRAGMA synchronous = OFF", NULL, NULL, NULL);
     if (!result && is_new)
         result = create_schema(file->database);
+    /* But a first page of zeros would disown the file, and the daemon would not start again. */
+    if (!result && is_new && !options->owns_path)
+        fsync(file->lock);
     if (!result)
         result = check_schema(file->database);
     if (result)

@@ -15,7 +15,8 @@
 enum {
     KEEPALIVE_AFTER_SECONDS = 20,
     KEEPALIVE_EVERY_SECONDS = 10,
-    KEEPALIVE_PROBES = 3
+    KEEPALIVE_PROBES = 3,
+    SILENCE_SECONDS = KEEPALIVE_AFTER_SECONDS + KEEPALIVE_PROBES * KEEPALIVE_EVERY_SECONDS
 };
 
 /* OpenSSL's own socket writer would raise SIGPIPE in the program that loaded libkiln. */
@@ -57,6 +58,8 @@ bool channel_secure(Channel *channel, SSL_CTX *context) {
     set_option(channel->socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_AFTER_SECONDS);
     set_option(channel->socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_EVERY_SECONDS);
     set_option(channel->socket, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+    /* No probe goes while data awaits its acknowledgement, and retransmission lasts 15 minutes. */
+    set_option(channel->socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000 * SILENCE_SECONDS);
 
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_quiet_writer);

@@ -64,6 +64,13 @@
 #define LIMIT_UNREAD_PAUSE_BYTES ((size_t)4 << 20)
 #define LIMIT_UNREAD_BYTES ((size_t)512 << 20)
 
+/* Unread replies on all connections. Past this, each may have one before the daemon stops reading.
+ */
+#define LIMIT_ALL_UNREAD_BYTES ((size_t)256 << 20)
+
+/* TCP connections past --max-connections that are kept long enough to be told why not. */
+#define LIMIT_REFUSED_CONNECTIONS 64
+
 /* Requests held in the daemon's memory, half-sent or waiting. One peer may have half. */
 #define LIMIT_HELD_BYTES ((size_t)1 << 30)
 

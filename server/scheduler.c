@@ -1,6 +1,7 @@
 /* The queue of steps, and what a child's end means. */
 #include "server/scheduler.h"
 
+#include "proto/limits.h"
 #include "server/log.h"
 
 #include <errno.h>
@@ -12,7 +13,8 @@
 #include <unistd.h>
 
 enum {
-    QUOTED_BYTES = 800 /* Of a failed child's messages. */
+    QUOTED_BYTES = 800,  /* Of a failed child's messages. */
+    YIELD_AFTER_MS = 500 /* Most steps end sooner, and yielding wastes the work done. */
 };
 
 int memory_file_create(const struct iovec *pieces, int count, KilnError *error) {
@@ -39,11 +41,16 @@ Blob *memory_file_read(int file, size_t offset) {
     return blob;
 }
 
+/* Clients compete as peers, or as connections if they have the same peer. */
+static const Share *competitor(const Step *step, const Step *rival) {
+    return step->share->parent == rival->share->parent ? step->share : step->share->parent;
+}
+
 static bool goes_before(const Step *step, const Step *other) {
-    const Share *mine = step->share;
-    const Share *theirs = other->share;
-    if (mine->parent->last_turn != theirs->parent->last_turn)
-        return mine->parent->last_turn < theirs->parent->last_turn;
+    const Share *mine = competitor(step, other);
+    const Share *theirs = competitor(other, step);
+    if (mine->running != theirs->running)
+        return mine->running < theirs->running;
     if (mine->last_turn != theirs->last_turn)
         return mine->last_turn < theirs->last_turn;
     if (step->order != other->order)
@@ -51,21 +58,40 @@ static bool goes_before(const Step *step, const Step *other) {
     return step->task.size > other->task.size; /* A job's longest unit should not start last. */
 }
 
-static Step *take_next(Scheduler *scheduler) {
+static Step *next_step(const Scheduler *scheduler) {
     Step *next = TAILQ_FIRST(&scheduler->queue);
     for (Step *step = next; step; step = TAILQ_NEXT(step, link))
         if (goes_before(step, next))
             next = step;
-    TAILQ_REMOVE(&scheduler->queue, next, link);
-    next->share->last_turn = next->share->parent->last_turn = ++scheduler->turn;
     return next;
+}
+
+static void count_running(Scheduler *scheduler, const Step *step, int change) {
+    scheduler->running += change;
+    step->share->running += change;
+    step->share->parent->running += change;
+}
+
+static Slot *occupy(Scheduler *scheduler, Step *step) {
+    Slot *slot = scheduler->slots;
+    while (slot->step)
+        slot++;
+    TAILQ_REMOVE(&scheduler->queue, step, link);
+    step->share->last_turn = step->share->parent->last_turn = ++scheduler->turn;
+    *slot = (Slot){.step = step, .files = {-1, -1, -1}, .turn = scheduler->turn};
+    count_running(scheduler, step, 1);
+    scheduler->last_start = uv_now(scheduler->events.loop);
+    return slot;
 }
 
 static void vacate(Scheduler *scheduler, Slot *slot, const KilnError *error) {
     Slot ended = *slot;
     slot->step = NULL;
-    scheduler->running--;
-    ended.step->done(ended.step, error ? -1 : ended.files.output, error);
+    count_running(scheduler, ended.step, -1);
+    if (error && ended.is_yielding)
+        TAILQ_INSERT_TAIL(&scheduler->queue, ended.step, link);
+    else
+        ended.step->done(ended.step, error ? -1 : ended.files.output, error);
     int files[] = {ended.files.input, ended.files.output, ended.files.messages};
     for (size_t i = 0; i < sizeof files / sizeof files[0]; i++)
         if (files[i] >= 0)
@@ -93,13 +119,8 @@ static void send_order(Scheduler *scheduler, Slot *slot) {
 static void start_steps(Scheduler *scheduler) {
     while (!scheduler->unsent && scheduler->running < scheduler->options->jobs &&
            !TAILQ_EMPTY(&scheduler->queue)) {
-        Slot *slot = scheduler->slots;
-        while (slot->step)
-            slot++;
-        Step *step = take_next(scheduler);
-        *slot = (Slot){step, {-1, -1, -1}};
-        scheduler->running++;
-
+        Step *step = next_step(scheduler);
+        Slot *slot = occupy(scheduler, step);
         KilnError error;
         SpawnFiles *files = &slot->files;
         files->input =
@@ -131,6 +152,9 @@ static KilnStatus judge(const Slot *slot, const SpawnResult *result, KilnError *
     while (length > 0 && messages[length - 1] == '\n')
         messages[--length] = '\0';
     const char *colon = length > 0 ? ": " : "";
+    if (WIFSIGNALED(result->wait_status) && WTERMSIG(result->wait_status) == SIGXFSZ)
+        return error_set(error, KILN_ERROR_LIMIT, "%s wrote more than the %zu MiB of a reply",
+                         step->what, LIMIT_REPLY_BYTES >> 20);
     bool is_ours = step->task.main == child_lower || step->task.main == child_explain;
     KilnStatus status = is_ours ? KILN_ERROR_INTERNAL : KILN_ERROR_COMPILER;
     if (WIFSIGNALED(result->wait_status))
@@ -167,6 +191,28 @@ static void on_soon(uv_idle_t *handle) {
 void scheduler_add(Scheduler *scheduler, Step *step) {
     TAILQ_INSERT_TAIL(&scheduler->queue, step, link);
     uv_idle_start(&scheduler->soon, on_soon);
+}
+
+/* Only a client that stays ahead or level yields, and only its youngest step. So its oldest always
+ * runs to its end, and two clients never take a place from each other by turns. */
+void scheduler_review(Scheduler *scheduler) {
+    uint64_t now = uv_now(scheduler->events.loop);
+    if (scheduler->running < scheduler->options->jobs || scheduler->unsent ||
+        TAILQ_EMPTY(&scheduler->queue) || now - scheduler->last_start < YIELD_AFTER_MS)
+        return;
+    const Step *waiting = next_step(scheduler);
+    Slot *youngest = NULL;
+    for (Slot *slot = scheduler->slots; slot < scheduler->slots + scheduler->running; slot++) {
+        if (slot->is_yielding)
+            return;
+        int lead =
+            competitor(slot->step, waiting)->running - competitor(waiting, slot->step)->running;
+        if (lead >= 2 && (!youngest || slot->turn > youngest->turn))
+            youngest = slot;
+    }
+    if (youngest && !waiting->share->has_left)
+        youngest->is_yielding =
+            spawner_cancel(&scheduler->spawner, (int)(youngest - scheduler->slots));
 }
 
 void scheduler_start(Scheduler *scheduler, uv_loop_t *loop, const Options *options,

@@ -1,5 +1,5 @@
 /* Runs the steps of compiles in child processes, at most --jobs at a time. Peers take turns, and
- * so do the connections of each, so that a flood from one client delays another by a step. */
+ * so do the connections of each. A client whose long steps fill every place gives one up. */
 #ifndef KILN_SERVER_SCHEDULER_H
 #define KILN_SERVER_SCHEDULER_H
 
@@ -17,8 +17,8 @@ struct Step {
     Share *share;   /* A connection's. */
     uint64_t order; /* Within a connection the lowest goes first. */
 
-    /* Called when its turn comes. Returns a descriptor of the input, which the scheduler closes;
-     * or -1 to fail the step, with `error` saying why. Null for no input. */
+    /* Called each time that it starts. Returns a descriptor of the input, which the scheduler
+     * closes; or -1 to fail the step, with `error` saying why. Null for no input. */
     int (*open_input)(Step *step, KilnError *error);
 
     /* `output` lasts for the call; on failure it is -1, and `error` is set. */
@@ -30,6 +30,8 @@ struct Step {
 typedef struct {
     Step *step; /* Null if the slot is free. */
     SpawnFiles files;
+    uint64_t turn;    /* When it started. */
+    bool is_yielding; /* Its process is being ended, and the step goes back in the queue. */
 } Slot;
 
 typedef struct {
@@ -42,6 +44,7 @@ typedef struct {
     Slot *unsent; /* A slot whose order the spawner's socket had no room for. */
     int running;
     uint64_t turn;
+    uint64_t last_start; /* When a step last started. */
 } Scheduler;
 
 /* Takes over a started spawner. */
@@ -53,6 +56,9 @@ void scheduler_stop(Scheduler *scheduler);
 
 /* The step's functions are called later, from the loop. */
 void scheduler_add(Scheduler *scheduler, Step *step);
+
+/* Makes room for a client that another's long steps keep waiting. Call it now and then. */
+void scheduler_review(Scheduler *scheduler);
 
 /* A file in memory that holds the pieces, or -1. */
 int memory_file_create(const struct iovec *pieces, int count, KilnError *error);

@@ -2,6 +2,7 @@
 #include "server/server.h"
 
 #include "proto/arena.h"
+#include "proto/limits.h"
 #include "server/disk.h"
 #include "server/listener.h"
 #include "server/log.h"
@@ -20,7 +21,7 @@ enum {
     MEMORY_CACHE_BYTES = 24 << 20,
     RETURNED_BYTES = 1 << 20,
     LOCK_WAIT_MS = 1000,
-    SPARE_DESCRIPTORS = 128
+    SPARE_DESCRIPTORS = 128 + LIMIT_REFUSED_CONNECTIONS
 };
 
 void server_drain(Server *server, const char *reason) {
@@ -71,6 +72,7 @@ static void on_tick(uv_timer_t *handle) {
         sd_notify(0, "WATCHDOG=1");
     sessions_review(server);
     metrics_review(server);
+    scheduler_review(&server->scheduler);
     listeners_resume(server);
     if (now - server->last_saved_uses >= SAVE_USES_MS)
         disk_save_uses(server);

@@ -31,6 +31,8 @@ typedef struct Server {
     LIST_HEAD(, Scrape) scrapes;
     int scrape_count;
     Share share;
+    Share refused;       /* Of TCP connections that are open only to hear that it is full. */
+    size_t unread_bytes; /* Of replies, on all connections. */
 
     MemoryCache *memory;
     Store *store;

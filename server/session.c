@@ -70,6 +70,7 @@ static void close_session(Session *session) {
         channel_close(&session->channel);
     while (!STAILQ_EMPTY(&session->output))
         drop_first_output(session);
+    session->server->unread_bytes -= session->output_bytes;
     share_disconnect(session->share);
 }
 
@@ -81,7 +82,8 @@ static void drop_session(Session *session, const char *reason) {
 
 static bool is_paused(const Session *session) {
     return session->unanswered >= LIMIT_PIPELINED ||
-           session->output_bytes >= LIMIT_UNREAD_PAUSE_BYTES;
+           session->output_bytes >= LIMIT_UNREAD_PAUSE_BYTES ||
+           (session->output_bytes && session->server->unread_bytes >= LIMIT_ALL_UNREAD_BYTES);
 }
 
 static void on_ready(uv_poll_t *handle, int status, int events);
@@ -103,6 +105,7 @@ static void queue_output(Session *session, void *bytes, size_t size, Blob *blob)
     if (!session->output_bytes)
         session->output_since = now(session);
     session->output_bytes += size;
+    session->server->unread_bytes += size;
 }
 
 void session_send(Session *session, MessageWriter *message, Blob *tail) {
@@ -147,6 +150,7 @@ static void write_output(Session *session) {
             return;
         session->output_since = now(session);
         session->output_bytes -= sent;
+        session->server->unread_bytes -= sent;
         session->first_sent += sent;
         for (Outgoing *first;
              (first = STAILQ_FIRST(&session->output)) && session->first_sent >= first->size;) {
@@ -248,11 +252,22 @@ static int choose_key_set(SSL *tls, int *alert, void *unused) {
     return SSL_set_SSL_CTX(tls, set->context) ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+static KilnError why_full(const Server *server) {
+    KilnError error;
+    error_set(&error, KILN_ERROR_BUSY,
+              "too many connections: the daemon takes %d, and half of that from one peer",
+              server->options.max_connections);
+    return error;
+}
+
 static void shake_hands(Session *session) {
     KilnError error;
     ChannelResult result = channel_handshake(&session->channel, &error);
     session->needs_room = result == CHANNEL_NEEDS_ROOM;
-    if (result == CHANNEL_DONE) {
+    if (result == CHANNEL_DONE && session->share->parent->parent == &session->server->refused) {
+        error = why_full(session->server);
+        refuse_and_finish(session, &error);
+    } else if (result == CHANNEL_DONE) {
         enter(session, SESSION_OPEN);
     } else if (result == CHANNEL_FAILED && error.status == KILN_ERROR_DENIED) {
         log_line("denied %s: %s", session->share->parent->name, error.message);
@@ -339,13 +354,7 @@ void sessions_review(Server *server) {
     }
 }
 
-/* Null, with `error` set, if the daemon is full. */
-static Session *open_session(Server *server, int socket, const char *peer, KilnError *error) {
-    Share *share = share_connect(&server->share, peer, server->options.max_connections, error);
-    if (!share) {
-        server->stats.refusals++;
-        return NULL;
-    }
+static Session *open_session(Server *server, int socket, Share *share) {
     Session *session = allocate(sizeof *session);
     session->server = server;
     session->share = share;
@@ -364,13 +373,15 @@ void session_accept_local(Server *server, int socket) {
     getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     char name[PEER_NAME_BYTES];
     snprintf(name, sizeof name, "uid %u pid %d", peer.uid, peer.pid);
-    KilnError error;
-    Session *session = open_session(server, socket, name, &error);
-    if (session) {
+    Share *share = share_connect(&server->share, name, server->options.max_connections);
+    if (share) {
+        Session *session = open_session(server, socket, share);
         session->state = SESSION_OPEN;
         session->is_owner = !peer.uid || peer.uid == geteuid();
         return;
     }
+    server->stats.refusals++;
+    KilnError error = why_full(server);
     MessageWriter refusal = {0};
     reply_begin(&refusal, 0, &error);
     message_end(&refusal, 0);
@@ -385,11 +396,15 @@ void session_accept_remote(Server *server, int socket) {
     char name[PEER_NAME_BYTES] = "an unknown host";
     if (!getpeername(socket, (struct sockaddr *)&peer, &length))
         getnameinfo((struct sockaddr *)&peer, length, name, sizeof name, NULL, 0, NI_NUMERICHOST);
-    Session *session = open_session(server, socket, name, NULL);
-    if (!session) { /* To say why would take a handshake, which a full daemon cannot spare. */
+    Share *share = share_connect(&server->share, name, server->options.max_connections);
+    if (!share) /* To say why takes a handshake, of which a full daemon can spare a few. */
+        share = share_connect(&server->refused, name, LIMIT_REFUSED_CONNECTIONS);
+    if (!share) {
+        server->stats.refusals++;
         close(socket);
         return;
     }
+    Session *session = open_session(server, socket, share);
     SSL_CTX *context = server->keys.sets[0].context;
     SSL_CTX_set_tlsext_servername_callback(context, choose_key_set);
     if (!channel_secure(&session->channel, context) ||

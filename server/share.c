@@ -34,16 +34,12 @@ static Share *create_child(Share *parent) {
     return child;
 }
 
-Share *share_connect(Share *daemon, const char *peer_name, int max_connections, KilnError *error) {
+Share *share_connect(Share *daemon, const char *peer_name, int max_connections) {
     Share **found = tfind(peer_name, &daemon->peers, compare_names);
     Share *peer = found ? *found : NULL;
     if (daemon->connections >= max_connections ||
-        (peer && 2 * peer->connections >= max_connections)) {
-        error_set(error, KILN_ERROR_BUSY,
-                  "too many connections: the daemon takes %d, and half of that from one peer",
-                  max_connections);
+        (peer && 2 * peer->connections >= max_connections))
         return NULL;
-    }
     if (!peer) {
         peer = create_child(daemon);
         snprintf(peer->name, sizeof peer->name, "%s", peer_name);

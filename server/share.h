@@ -24,13 +24,14 @@ struct Share {
     int references;
     int connections;
     int jobs;
+    int running; /* Its child processes. */
     size_t bytes;
     uint64_t last_turn; /* When the scheduler last served it. */
     bool has_left;      /* Its connection has closed. */
 };
 
-/* A new connection's share, or null with KILN_ERROR_BUSY. */
-Share *share_connect(Share *daemon, const char *peer_name, int max_connections, KilnError *error);
+/* A new connection's share, or null if there is no room for it. */
+Share *share_connect(Share *daemon, const char *peer_name, int max_connections);
 
 void share_disconnect(Share *connection);
 

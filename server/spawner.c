@@ -97,8 +97,13 @@ static bool take_order(Children *children) {
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
     if (recvmsg(ORDERS, &message, MSG_CMSG_CLOEXEC) != sizeof order ||
-        (message.msg_flags & MSG_CTRUNC) || !CMSG_FIRSTHDR(&message))
+        (message.msg_flags & MSG_CTRUNC))
         return false;
+    if (!CMSG_FIRSTHDR(&message)) { /* An order without files cancels. */
+        if (children->slots[order.slot].process)
+            kill(-children->slots[order.slot].process, SIGKILL);
+        return true;
+    }
     SpawnFiles files;
     memcpy(&files, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof files);
 
@@ -227,6 +232,11 @@ bool spawner_send(const Spawner *spawner, const SpawnOrder *order, const SpawnFi
         .cmsg_len = CMSG_LEN(sizeof *files), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(header), files, sizeof *files);
     return sendmsg(spawner->socket, &message, MSG_NOSIGNAL) >= 0;
+}
+
+bool spawner_cancel(const Spawner *spawner, int slot) {
+    SpawnOrder order = {.slot = slot};
+    return send(spawner->socket, &order, sizeof order, MSG_NOSIGNAL) >= 0;
 }
 
 bool spawner_receive(const Spawner *spawner, SpawnResult *result) {

@@ -39,6 +39,9 @@ KilnStatus spawner_start(Spawner *spawner, int slots, KilnError *error);
 /* False, with errno, if the socket is full or the spawner has died. The caller keeps its files. */
 bool spawner_send(const Spawner *spawner, const SpawnOrder *order, const SpawnFiles *files);
 
+/* Kills the slot's child, if it still runs. Its result comes as any other. False as above. */
+bool spawner_cancel(const Spawner *spawner, int slot);
+
 /* Call it when the socket is readable. False if the spawner has died. */
 bool spawner_receive(const Spawner *spawner, SpawnResult *result);
 

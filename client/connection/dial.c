@@ -116,6 +116,10 @@ static KilnStatus shake_hands(const KeySet *keys, int64_t deadline, Channel *cha
         fork_guard_leave();
         if (result == CHANNEL_DONE)
             return KILN_OK;
+        if (result >= CHANNEL_ENDED && error->status == KILN_ERROR_UNREACHABLE)
+            return error_set(
+                error, KILN_ERROR_UNREACHABLE,
+                "it hung up in the TLS handshake, as one does that is full or stopping");
         if (result >= CHANNEL_ENDED)
             return error->status;
         if (!wait_until(channel->socket, result == CHANNEL_NEEDS_ROOM ? POLLOUT : POLLIN, deadline))

@@ -17,6 +17,23 @@ Test(bounds, one_peer_gets_half_of_the_connections) {
     daemon_stop(&daemon);
 }
 
+Test(bounds, a_full_daemon_says_so_over_tcp_too) {
+    make_keys("keys");
+    Daemon daemon = {.options = WORDS(ON_TCP, "--max-connections", "2")};
+    daemon_start(&daemon);
+    SSL_CTX *context = mock_tls("keys/client.pem", "keys/client.pem");
+    Mock admitted = mock_connect_tls(daemon.port, context);
+    Mock refused = mock_connect_tls(daemon.port, context);
+    assert_refused(mock_ask(&refused, (Ask){.op = "stats"}), KILN_ERROR_BUSY,
+                   "too many connections");
+    cr_assert(mock_receive(&refused).is_end);
+    cr_assert(mock_stat(&admitted, "connections") == 1 && mock_stat(&admitted, "refusals") == 1);
+    mock_close(&refused);
+    mock_close(&admitted);
+    SSL_CTX_free(context);
+    daemon_stop(&daemon);
+}
+
 Test(bounds, idle_and_half_sent_connections_are_closed_but_waiting_ones_are_not) {
     Daemon daemon = {.options = WORDS("--idle-timeout", "0.5", "--stall-timeout", "0.5")};
     daemon_start(&daemon);
@@ -61,6 +78,29 @@ Test(bounds, unread_replies_pause_a_client_and_none_is_lost) {
     daemon_stop(&daemon);
 }
 
+Test(bounds, unread_replies_have_a_limit_over_all_connections) {
+    enum {
+        IDLERS = 128, /* At 4 MiB each, they would hold twice the limit. */
+        BATCH = 64
+    };
+    Daemon daemon = {.options = WORDS("--stall-timeout", "600")};
+    daemon_start(&daemon);
+    Mock reader = daemon_connect(&daemon);
+    size_t size = mock_compile(&reader, 1).object.size;
+    Span frame = request_frame((Ask){.graph = adder_graph(1, NULL)});
+    size_t count = (4 << 20) / size;
+    char *frames = sandbox_alloc(count * frame.size);
+    for (size_t i = 0; i < count; i++)
+        memcpy(frames + i * frame.size, frame.data, frame.size);
+    for (int i = 0; i < IDLERS; i++)
+        send(daemon_connect(&daemon).socket, frames, count * frame.size, MSG_DONTWAIT);
+    AWAIT(mock_stat(&reader, "hits") * size >= 256 << 20);
+    for (int i = 0; i < BATCH; i++)
+        cr_assert(mock_compile(&reader, 1).cached);
+    cr_assert_lt(mock_stat(&reader, "hits") * size, 384 << 20, "the sockets hold the rest");
+    daemon_kill(&daemon);
+}
+
 Test(bounds, a_client_that_never_reads_is_dropped) {
     Daemon daemon = {.options = WORDS("--stall-timeout", "0.3")};
     daemon_start(&daemon);
@@ -102,6 +142,28 @@ Test(bounds, a_flood_is_refused_and_neither_starves_nor_delays_others) {
 
     AWAIT(mock_stat(&other, "jobs") == 0);
     cr_assert_lt(mock_stat(&other, "compiles"), QUEUED / 4, "nobody wants the rest");
+    daemon_stop(&daemon);
+}
+
+Test(bounds, long_compiles_that_fill_every_place_give_one_up_and_still_end) {
+    Daemon daemon = {.options = WORDS("--jobs", "2")};
+    daemon_start(&daemon);
+    Mock hog = daemon_connect(&daemon);
+    Mock other = daemon_connect(&daemon);
+    mock_compile(&other, 1000);
+
+    cc_hold(&daemon);
+    mock_send_adder(&hog, 1);
+    mock_send_adder(&hog, 2);
+    AWAIT(cc_running(&daemon) == 2);
+    int calls = cc_calls(&daemon);
+    cr_assert_not(mock_ask(&other, (Ask){.op = "explain", .graph = adder_graph(3, NULL)}).status);
+    AWAIT(cc_calls(&daemon) == calls + 1);
+    cr_assert_eq(mock_stat(&other, "processes"), 2);
+
+    cc_release(&daemon);
+    cr_assert(!mock_receive_adder(&hog).status && !mock_receive_adder(&hog).status);
+    cr_assert_eq(mock_stat(&other, "failures"), 0);
     daemon_stop(&daemon);
 }
 

@@ -25,6 +25,23 @@ Test(memory, it_evicts_the_least_recent_and_reports_uses_in_order) {
     blob_release(blob);
 }
 
+Test(memory, an_entry_with_a_flipped_bit_is_a_miss_and_can_be_replaced) {
+    MemoryCache *cache = memory_cache_create(1 << 20);
+    Digest key = {{1}};
+    Blob *blob = blob_create(5000);
+    blob_seal(blob);
+    uint8_t *places[] = {blob->bytes, blob->bytes + blob->size - 1, blob->digest.bytes};
+    for (size_t i = 0; i < sizeof places / sizeof places[0]; i++) {
+        memory_cache_put(cache, &key, blob);
+        cr_assert_eq(memory_cache_get(cache, &key), blob);
+        *places[i] ^= 1;
+        cr_assert_null(memory_cache_get(cache, &key));
+        cr_assert_eq(memory_cache_damaged(cache), i + 1);
+    }
+    memory_cache_destroy(cache);
+    blob_release(blob);
+}
+
 Test(shared, a_url_is_read_as_redis_tools_read_it) {
     SharedOptions options;
     cr_assert_not(shared_options_parse("redis://ann:a%2Fb@c@[::1]:7000/3", &options, NULL));
