@@ -27,7 +27,7 @@ _FURTHER = """
 # Decomposing these is wrong or slower than their ATen kernels. The flash forward pass is the trap:
 # its decomposition returns weights where the backward pass expects a logsumexp.
 _LEFT_TO_ATEN = """
-    _scaled_dot_product_flash_attention_for_cpu avg_pool2d_backward _embedding_bag
+    _scaled_dot_product_flash_attention_for_cpu _embedding_bag
     upsample_nearest2d_backward view_as_complex _fused_moving_avg_obs_fq_helper isin
 """
 

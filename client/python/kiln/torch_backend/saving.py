@@ -36,6 +36,8 @@ _TRANSCENDENTAL = _operators("""
 _PRODUCTS = {custom_ops.attention, custom_ops.attention_backward} | _operators(
     "mm bmm addmm baddbmm"
 )
+# They have a rule, but most sizes are left to ATen.
+_CONVOLUTIONS = _operators("convolution convolution_backward")
 
 # A last resort, yet finite, so that there is always a cut.
 _PROHIBITIVE = 2**80
@@ -114,7 +116,8 @@ def _is_fusible(node: fx.Node) -> bool:
 
 def _needs_memory(node: fx.Node) -> bool:
     """Whether the operator reads its operands from memory, whatever precedes it."""
-    is_native = node.target in RULES or internals.is_getitem(node) or _is_number(node)
+    has_rule = node.target in RULES and node.target not in _CONVOLUTIONS
+    is_native = has_rule or internals.is_getitem(node) or _is_number(node)
     return node.op == "call_function" and (node.target in _PRODUCTS or not is_native)
 
 
