@@ -18,7 +18,7 @@ typedef struct {
  * failure means that the machine is out of memory, and a restart is the way on. */
 __attribute__((returns_nonnull)) void *allocate(size_t size);
 
-/* Fill in its bytes, then seal it. */
+/* Fill in its bytes; then seal it, to set its digest. */
 Blob *blob_create(size_t size);
 void blob_seal(Blob *blob);
 

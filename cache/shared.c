@@ -4,7 +4,6 @@
 #include "proto/clock.h"
 #include "proto/limits.h"
 
-#include <ctype.h>
 #include <hiredis.h>
 #include <openssl/hmac.h>
 #include <stdlib.h>
@@ -14,8 +13,7 @@
 enum {
     TIMEOUT_MS = 500,
     REST_MS = 3000,
-    ENTRY_SECONDS = 30 * 24 * 3600, /* Or each upgrade would leave its entries for ever. */
-    DEFAULT_PORT = 6379
+    ENTRY_SECONDS = 30 * 24 * 3600 /* Or each upgrade would leave its entries for ever. */
 };
 
 /* Each acts only while the lease is still this daemon's. */
@@ -38,61 +36,6 @@ typedef struct {
     char text[128];
 } RedisKey;
 
-/* Copies [start, end), undoing %XX. False if it does not fit. */
-static bool unescape(const char *start, const char *end, char *text, size_t capacity) {
-    size_t length = 0;
-    for (; start < end && length + 1 < capacity; start++) {
-        char byte = *start;
-        if (byte == '%' && end - start > 2 && isxdigit((unsigned char)start[1]) &&
-            isxdigit((unsigned char)start[2])) {
-            byte = (char)strtol((char[]){start[1], start[2], '\0'}, NULL, 16);
-            start += 2;
-        }
-        text[length++] = byte;
-    }
-    text[length] = '\0';
-    return start == end;
-}
-
-static bool parse_credentials(const char *start, const char *end, SharedOptions *options) {
-    const char *colon = memchr(start, ':', end - start);
-    return (!colon || unescape(start, colon, options->user, sizeof options->user)) &&
-           unescape(colon ? colon + 1 : start, end, options->password, sizeof options->password);
-}
-
-static bool parse_location(const char *text, SharedOptions *options) {
-    int length = (int)strcspn(text, "/");
-    if (text[length] && text[length + 1]) {
-        char *end = NULL;
-        long database = strtol(text + length + 1, &end, 10);
-        if (*end || database < 0 || database > INT16_MAX)
-            return false;
-        options->database = (int)database;
-    }
-    char host[NI_MAXHOST + 8];
-    if (!length || length >= NI_MAXHOST)
-        return false;
-    if (text[length - 1] == ']' || !memchr(text, ':', length))
-        snprintf(host, sizeof host, "%.*s:%d", length, text, DEFAULT_PORT);
-    else
-        snprintf(host, sizeof host, "%.*s", length, text);
-    return !address_parse_host(host, &options->address, NULL);
-}
-
-KilnStatus shared_options_parse(const char *url, SharedOptions *options, KilnError *error) {
-    *options = (SharedOptions){0};
-    static const char scheme[] = "redis://";
-    if (!strncmp(url, scheme, strlen(scheme))) {
-        const char *rest = url + strlen(scheme);
-        const char *at = strrchr(rest, '@');
-        if ((!at || parse_credentials(rest, at, options)) &&
-            parse_location(at ? at + 1 : rest, options))
-            return KILN_OK;
-    }
-    return error_set(error, KILN_ERROR_ARGUMENT,
-                     "the shared cache must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]");
-}
-
 SharedCache *shared_cache_create(const SharedOptions *options,
                                  void (*warn)(const char *format, ...)) {
     SharedCache *cache = allocate(sizeof *cache);
@@ -108,12 +51,6 @@ SharedCache *shared_cache_create(const SharedOptions *options,
 static void disconnect(SharedCache *cache) {
     redisFree(cache->redis);
     cache->redis = NULL;
-}
-
-void shared_cache_destroy(SharedCache *cache) {
-    if (cache)
-        disconnect(cache);
-    free(cache);
 }
 
 static void give_up(SharedCache *cache, const char *cause) {

@@ -49,7 +49,6 @@ KilnStatus shared_options_parse(const char *url, SharedOptions *options, KilnErr
 
 SharedCache *shared_cache_create(const SharedOptions *options,
                                  PRINTF_LIKE(1) void (*warn)(const char *format, ...));
-void shared_cache_destroy(SharedCache *cache);
 
 /* Sets `blob` if the answer is SHARED_FOUND. */
 SharedAnswer shared_cache_claim(SharedCache *cache, const SharedName *name, Blob **blob);

@@ -1,3 +1,4 @@
+/* Allocation from a chain of blocks, failure by longjmp, and growing text. */
 #include "proto/arena.h"
 
 #include <setjmp.h>

@@ -8,24 +8,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-static locale_t open_c_locale(Arena *arena) {
-    locale_t locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!locale)
-        arena_fail(arena, KILN_ERROR_SYSTEM, "out of memory");
-    return locale;
+/* It allocates nothing, and so cannot fail: libc keeps one C locale for all. */
+static locale_t open_c_locale(void) {
+    return newlocale(LC_ALL_MASK, "C", (locale_t)0);
 }
 
-double decimal_parse(Arena *arena, const char *digits, size_t length) {
-    const char *terminated = memcpy(arena_alloc(arena, length + 1, 1), digits, length);
-    locale_t locale = open_c_locale(arena);
-    double value = strtod_l(terminated, NULL, locale);
+double decimal_parse(const char *text, char **end) {
+    locale_t locale = open_c_locale();
+    double value = strtod_l(text, end, locale);
     freelocale(locale);
     return value;
 }
 
 void decimal_print(Text *text, double value) {
     char digits[32];
-    locale_t locale = open_c_locale(text->arena);
+    locale_t locale = open_c_locale();
     locale_t previous = uselocale(locale);
     for (int precision = DBL_DIG; precision <= DBL_DECIMAL_DIG; precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, value);

@@ -4,7 +4,8 @@
 
 #include "proto/arena.h"
 
-double decimal_parse(Arena *arena, const char *digits, size_t length);
+/* As strtod. */
+double decimal_parse(const char *text, char **end);
 
 /* Few digits that read back the same, and never like an integer: 0.1, 2.0, 1e-05, -inf, nan. */
 void decimal_print(Text *text, double value);

@@ -1,3 +1,4 @@
+/* Messages are cut to fit. */
 #include "proto/error.h"
 
 #include <stdarg.h>
@@ -12,4 +13,8 @@ KilnStatus error_set(KilnError *error, KilnStatus status, const char *format, ..
         va_end(arguments);
     }
     return status;
+}
+
+KilnStatus error_out_of_memory(KilnError *error) {
+    return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
 }

@@ -9,4 +9,7 @@
 /* Returns `status`. `error` may be null. */
 PRINTF_LIKE(3) KilnStatus error_set(KilnError *error, KilnStatus status, const char *format, ...);
 
+/* Returns KILN_ERROR_SYSTEM. */
+KilnStatus error_out_of_memory(KilnError *error);
+
 #endif

@@ -91,7 +91,6 @@ static int number_at(const Table *table, int key) {
 }
 
 static void put_number(Builder *builder, Table *table, const void *key, size_t length, int number) {
-
     table_put(builder->arena, table, key, length, (void *)(intptr_t)(number + 1));
 }
 

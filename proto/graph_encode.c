@@ -1,5 +1,4 @@
-/* Writes the msgpack form. Everything has one spelling and one order, so the bytes are canonical.
- */
+/* Writes the msgpack form. All has one spelling and one order, so the bytes are canonical. */
 #include "proto/graph_msgpack.h"
 
 #include "proto/spelling.h"

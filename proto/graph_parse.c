@@ -2,34 +2,15 @@
 #include "proto/graph_text.h"
 
 #include "proto/decimal.h"
+#include "proto/graph_scan.h"
 #include "proto/limits.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Punctuation stands for itself. */
-enum {
-    TOKEN_END = 256,
-    TOKEN_NAME,
-    TOKEN_INTEGER,
-    TOKEN_FLOAT,
-    TOKEN_FLOOR_DIV
-};
-
-typedef struct {
-    int kind;
-    Word text;
-    Position position;
-} Token;
-
 typedef struct {
     Builder *builder;
-    const char *next;
-    const char *end;
-    const char *line_start;
-    int line;
-    int open_brackets;  /* Inside them, a statement goes on over lines. */
-    bool has_positions; /* False for a fragment from the C API. */
+    Scanner scanner;
     int nesting;
     Token token;
     Token ahead;
@@ -42,119 +23,10 @@ typedef struct {
 
 /* Tokens */
 
-static int peek(const Parser *parser, size_t offset) {
-    return offset < (size_t)(parser->end - parser->next) ? (unsigned char)parser->next[offset] : -1;
-}
-
-static bool is_digit(int letter) {
-    return letter >= '0' && letter <= '9';
-}
-
-static bool is_name_letter(int letter) {
-    return ((letter | 0x20) >= 'a' && (letter | 0x20) <= 'z') || letter == '_' || is_digit(letter);
-}
-
-static bool is_line_break(int letter) {
-    return letter == '\n' || letter == '\r';
-}
-
-static void skip_line_break(Parser *parser) {
-    parser->next += peek(parser, 0) == '\r' && peek(parser, 1) == '\n' ? 2 : 1;
-    parser->line_start = parser->next;
-    parser->line++;
-}
-
-static void skip_space(Parser *parser) {
-    for (;;) {
-        int letter = peek(parser, 0);
-        if (letter == ' ' || letter == '\t') {
-            parser->next++;
-        } else if (letter == '#') {
-            while (parser->next < parser->end && !is_line_break(*parser->next))
-                parser->next++;
-        } else if (is_line_break(letter) && parser->open_brackets) {
-            skip_line_break(parser);
-        } else {
-            return;
-        }
-    }
-}
-
-static void skip_digits(Parser *parser) {
-    while (is_digit(peek(parser, 0)))
-        parser->next++;
-}
-
-static int scan_number(Parser *parser, Position position) {
-    int kind = TOKEN_INTEGER;
-    skip_digits(parser);
-    if (peek(parser, 0) == '.') {
-        kind = TOKEN_FLOAT;
-        parser->next++;
-        skip_digits(parser);
-    }
-    size_t sign = peek(parser, 1) == '+' || peek(parser, 1) == '-';
-    if ((peek(parser, 0) | 0x20) == 'e' && is_digit(peek(parser, 1 + sign))) {
-        kind = TOKEN_FLOAT;
-        parser->next += 1 + sign;
-        skip_digits(parser);
-    }
-    if (is_name_letter(peek(parser, 0)) || peek(parser, 0) == '.')
-        FAIL(parser, position, "malformed number");
-    return kind;
-}
-
-static int scan_punctuation(Parser *parser, Position position) {
-    int letter = peek(parser, 0);
-    if (letter == '/' && peek(parser, 1) == '/') {
-        parser->next += 2;
-        return TOKEN_FLOOR_DIV;
-    }
-    if (letter == '/')
-        FAIL(parser, position, "unexpected '/': divide tensors with div(a, b) and sizes with //");
-    if (letter == '"' || letter == '\'')
-        FAIL(parser, position, "unexpected quote: words such as f32 and tanh are written bare");
-    if (letter < ' ' || letter > '~')
-        FAIL(parser, position,
-             "unexpected byte 0x%02X: a graph is UTF-8 text, and ASCII outside comments", letter);
-    if (!strchr("()[],:=+-*%", letter))
-        FAIL(parser, position, "unexpected '%c'", letter);
-    if (letter == '(' || letter == '[')
-        parser->open_brackets++;
-    if ((letter == ')' || letter == ']') && parser->open_brackets)
-        parser->open_brackets--;
-    parser->next++;
-    return letter;
-}
-
-static Token scan(Parser *parser) {
-    skip_space(parser);
-    Token token = {.text.start = parser->next};
-    if (parser->has_positions)
-        token.position = (Position){parser->line, (int)(parser->next - parser->line_start) + 1};
-    int letter = peek(parser, 0);
-    if (letter < 0) {
-        token.kind = TOKEN_END;
-    } else if (is_line_break(letter)) {
-        token.kind = '\n';
-        skip_line_break(parser);
-    } else if (is_digit(letter) || (letter == '.' && is_digit(peek(parser, 1)))) {
-        token.kind = scan_number(parser, token.position);
-    } else if (is_name_letter(letter)) {
-        token.kind = TOKEN_NAME;
-        while (is_name_letter(peek(parser, 0)))
-            parser->next++;
-    } else {
-        token.kind = scan_punctuation(parser, token.position);
-    }
-    token.text.length = (size_t)(parser->next - token.text.start);
-    return token;
-}
-
 static Token advance(Parser *parser) {
     Token taken = parser->token;
     parser->token = parser->ahead;
-    parser->ahead = scan(parser);
+    parser->ahead = scan_token(&parser->scanner);
     return taken;
 }
 
@@ -203,7 +75,8 @@ static Term parse_number(Parser *parser, bool is_negative) {
     Token token = advance(parser);
     Term term = {.position = token.position};
     if (token.kind == TOKEN_FLOAT) {
-        double real = decimal_parse(parser->builder->arena, token.text.start, token.text.length);
+        char *digits = arena_alloc(parser->builder->arena, token.text.length + 1, 1);
+        double real = decimal_parse(memcpy(digits, token.text.start, token.text.length), NULL);
         if (isinf(real))
             FAIL(parser, token.position, "the number is too large for f64; infinity is 'inf'");
         term.arg = (Arg){.kind = ARG_FLOAT, .real = is_negative ? -real : real};
@@ -430,18 +303,12 @@ static void parse_statement(Parser *parser) {
 }
 
 static Parser start(Builder *builder, const char *text, size_t length, bool has_positions) {
-    if (length > LIMIT_TEXT_BYTES)
-        arena_fail(builder->arena, KILN_ERROR_LIMIT, "the graph's text is longer than %zu MiB",
-                   LIMIT_TEXT_BYTES >> 20);
-    Parser parser = {.builder = builder, .next = text, .end = text + length, .line = 1};
-    parser.has_positions = has_positions;
-    if (length >= 3 && !memcmp(text, "\xEF\xBB\xBF", 3)) /* A byte-order mark. */
-        parser.next += 3;
-    parser.line_start = parser.next;
+    Parser parser = {.builder = builder,
+                     .scanner = scanner_create(builder, text, length, has_positions)};
     parser.stack.items =
         arena_reserve(builder->arena, NULL, 0, &parser.stack.capacity, sizeof(Term));
-    parser.token = scan(&parser);
-    parser.ahead = scan(&parser);
+    parser.token = scan_token(&parser.scanner);
+    parser.ahead = scan_token(&parser.scanner);
     return parser;
 }
 

@@ -14,6 +14,9 @@ typedef struct {
     X509 *authority;
 } Parts;
 
+static const char out_of_order[] =
+    "it must hold a key, its certificate and its authority's, in that order";
+
 static bool has_role(X509 *certificate, KeysRole role) {
     uint32_t uses = X509_get_extended_key_usage(certificate) & (XKU_SSL_SERVER | XKU_SSL_CLIENT);
     return uses == (role == KEYS_OF_DAEMON ? XKU_SSL_SERVER : XKU_SSL_CLIENT);
@@ -54,8 +57,6 @@ static bool derive_names(KeySet *set, const Parts *parts) {
 
 /* Returns what is wrong with the set, or null. */
 static const char *add_set(Keys *keys, const Parts *parts, KeysRole role) {
-    if (!parts->certificate || !parts->authority)
-        return "each key must be followed by its certificate and its authority's";
     if (!has_role(parts->certificate, role))
         return role == KEYS_OF_DAEMON ? "it is not a daemon's key; use daemon.pem"
                                       : "it is not a client's key; use client.pem";
@@ -69,29 +70,63 @@ static const char *add_set(Keys *keys, const Parts *parts, KeysRole role) {
     return NULL;
 }
 
+/* Returns what is wrong with the block, or null. */
+static const char *add_block(Parts *parts, const char *label, const unsigned char *der, long size) {
+    if (strstr(label, "ENCRYPTED"))
+        return "it is encrypted, and Kiln asks for no password";
+    if (!parts->key) {
+        parts->key = d2i_AutoPrivateKey(NULL, &der, size);
+        return parts->key ? NULL : out_of_order;
+    }
+    X509 **certificate = parts->certificate ? &parts->authority : &parts->certificate;
+    *certificate = d2i_X509(NULL, &der, size);
+    return *certificate ? NULL : out_of_order;
+}
+
+static void clear_parts(Parts *parts) {
+    EVP_PKEY_free(parts->key);
+    X509_free(parts->certificate);
+    X509_free(parts->authority);
+    *parts = (Parts){0};
+}
+
+/* Block by block, since OpenSSL's readers of keys skip what they cannot use: a damaged second key
+ * would be dropped in silence, and its clients with it. Returns what is wrong, or null. */
+static const char *read_sets(FILE *file, KeysRole role, Keys *keys) {
+    Parts parts = {0};
+    const char *problem = NULL;
+    char *label = NULL;
+    char *header = NULL;
+    unsigned char *der = NULL;
+    long size = 0;
+    while (!problem && PEM_read(file, &label, &header, &der, &size)) {
+        problem = add_block(&parts, label, der, size);
+        OPENSSL_free(label);
+        OPENSSL_free(header);
+        OPENSSL_clear_free(der, size);
+        if (parts.authority) {
+            problem = add_set(keys, &parts, role);
+            clear_parts(&parts);
+        }
+    }
+    bool is_cut_short = parts.key || ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE;
+    clear_parts(&parts);
+    if (problem || ferror(file))
+        return problem ? problem : strerror(errno);
+    if (is_cut_short)
+        return "it is cut short or damaged; copy it again, whole";
+    return keys->count ? NULL : "it holds no key; `kiln keygen` makes one";
+}
+
 KilnStatus keys_load(const char *path, KeysRole role, Keys *keys, KilnError *error) {
     *keys = (Keys){0};
     FILE *file = fopen(path, "re");
     if (!file)
         return error_set(error, KILN_ERROR_DENIED, "cannot read the key file %s: %s", path,
                          strerror(errno));
-    const char *problem = NULL;
-    char no_password[] = ""; /* Or OpenSSL would prompt for one. */
-    while (!problem) {
-        Parts parts = {.key = PEM_read_PrivateKey(file, NULL, NULL, no_password)};
-        if (!parts.key)
-            break;
-        parts.certificate = PEM_read_X509(file, NULL, NULL, no_password);
-        parts.authority = PEM_read_X509(file, NULL, NULL, no_password);
-        problem = add_set(keys, &parts, role);
-        EVP_PKEY_free(parts.key);
-        X509_free(parts.certificate);
-        X509_free(parts.authority);
-    }
+    const char *problem = read_sets(file, role, keys);
     fclose(file);
     ERR_clear_error();
-    if (!problem && !keys->count)
-        problem = "it holds no key; `kiln keygen` makes one";
     if (!problem)
         return KILN_OK;
     keys_destroy(keys);

@@ -1,3 +1,4 @@
+/* Open addressing with linear probes. */
 #include "proto/table.h"
 
 #include <string.h>

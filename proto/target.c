@@ -1,3 +1,4 @@
+/* The table of targets. An architecture's rows go from the oldest CPUs to the newest. */
 #include "proto/target.h"
 
 #include <string.h>

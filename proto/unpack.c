@@ -83,7 +83,7 @@ KilnStatus unpack_bounded(const void *bytes, size_t size, size_t max_items,
     bool is_out_of_memory = errno == ENOMEM;
     msgpack_unpacked_destroy(unpacked);
     if (is_out_of_memory)
-        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        return error_out_of_memory(error);
     return error_set(error, KILN_ERROR_PROTOCOL,
                      "malformed msgpack: it is nested too deeply or has an unknown tag");
 }

@@ -3,6 +3,7 @@
 #include "server/child.h"
 
 #include "core/core.h"
+#include "proto/files.h"
 #include "proto/graph_msgpack.h"
 #include "proto/limits.h"
 #include "proto/message.h"
@@ -45,13 +46,9 @@ static _Noreturn void fail(const char *what) {
     _exit(EXIT_FAILURE);
 }
 
-static void write_all(int file, const void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = write(file, (const char *)bytes + done, size - done);
-        if (count < 0)
-            fail("cannot write a file in memory");
-        done += count;
-    }
+static void write_or_fail(int file, const void *bytes, size_t size) {
+    if (!write_all(file, bytes, size))
+        fail("cannot write a file in memory");
 }
 
 static Bytes map_input(void) {
@@ -68,7 +65,7 @@ static int memory_file(const void *bytes, size_t size) {
     int file = memfd_create("kiln", 0);
     if (file < 0)
         fail("cannot make a file in memory");
-    write_all(file, bytes, size);
+    write_or_fail(file, bytes, size);
     lseek(file, 0, SEEK_SET);
     return file;
 }
@@ -114,8 +111,8 @@ static Compilation lower(const ChildTask *task, bool explain) {
                   (size_t)(task->memory_limit >> 20));
     header.unit_count = lowering.compilation.units.count;
     header.is_alias = lowering.canonical.length;
-    write_all(CHILD_OUTPUT, &header, sizeof header);
-    write_all(CHILD_OUTPUT, lowering.canonical.data, lowering.canonical.length);
+    write_or_fail(CHILD_OUTPUT, &header, sizeof header);
+    write_or_fail(CHILD_OUTPUT, lowering.canonical.data, lowering.canonical.length);
     return lowering.compilation;
 }
 
@@ -126,16 +123,16 @@ void child_lower(const ChildTask *task) {
         LoweredUnit record = {.offset = offset, .size = unit->length, .is_shared = unit->is_shared};
         if (unit->is_shared)
             record.digest = digest_of(unit->source, unit->length);
-        write_all(CHILD_OUTPUT, &record, sizeof record);
+        write_or_fail(CHILD_OUTPUT, &record, sizeof record);
         offset += unit->length;
     }
     EACH (unit, compilation.units)
-        write_all(CHILD_OUTPUT, unit->source, unit->length);
+        write_or_fail(CHILD_OUTPUT, unit->source, unit->length);
 }
 
 static int write_output(void *context, const char *bytes, size_t size) {
     (void)context;
-    write_all(CHILD_OUTPUT, bytes, size);
+    write_or_fail(CHILD_OUTPUT, bytes, size);
     return 0;
 }
 

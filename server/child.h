@@ -37,8 +37,7 @@ struct ChildTask {
 typedef struct {
     KilnError error;
     int unit_count;
-    bool is_alias; /* The graph has names, or another spelling: its canonical form follows instead.
-                    */
+    bool is_alias; /* The graph is not in its canonical form, which follows instead. */
 } LoweredHeader;
 
 typedef struct {

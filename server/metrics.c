@@ -67,7 +67,7 @@ static const char *print_body(FILE *body, const Scrape *scrape) {
         print_metrics(body, scrape->server);
         return "200 OK";
     }
-    if (asks_for(scrape->request, "/health") || asks_for(scrape->request, "/healthz")) {
+    if (asks_for(scrape->request, "/health")) {
         fputs(scrape->server->drain_deadline ? "draining\n" : "ok\n", body);
         return scrape->server->drain_deadline ? "503 Service Unavailable" : "200 OK";
     }

@@ -7,8 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,30 +14,6 @@ enum {
     QUOTED_BYTES = 800,  /* Of a failed child's messages. */
     YIELD_AFTER_MS = 500 /* Most steps end sooner, and yielding wastes the work done. */
 };
-
-int memory_file_create(const struct iovec *pieces, int count, KilnError *error) {
-    int file = memfd_create("kiln", MFD_CLOEXEC);
-    for (int i = 0; file >= 0 && i < count; i++) {
-        if (write(file, pieces[i].iov_base, pieces[i].iov_len) != (ssize_t)pieces[i].iov_len) {
-            close(file);
-            file = -1;
-        }
-    }
-    if (file < 0)
-        error_set(error, KILN_ERROR_BUSY, "the daemon cannot make a file in memory: %s",
-                  strerror(errno));
-    return file;
-}
-
-Blob *memory_file_read(int file, size_t offset) {
-    struct stat status;
-    size_t end = fstat(file, &status) ? 0 : status.st_size;
-    Blob *blob = blob_create(end > offset ? end - offset : 0);
-    if (pread(file, blob->bytes, blob->size, (off_t)offset) != (ssize_t)blob->size)
-        blob->size = 0;
-    blob_seal(blob);
-    return blob;
-}
 
 /* Clients compete as peers, or as connections if they have the same peer. */
 static const Share *competitor(const Step *step, const Step *rival) {

@@ -3,8 +3,8 @@
 #ifndef KILN_SERVER_SCHEDULER_H
 #define KILN_SERVER_SCHEDULER_H
 
-#include "cache/blob.h"
 #include "server/lane.h"
+#include "server/memory_file.h"
 #include "server/options.h"
 #include "server/share.h"
 #include "server/spawner.h"
@@ -59,11 +59,5 @@ void scheduler_add(Scheduler *scheduler, Step *step);
 
 /* Makes room for a client that another's long steps keep waiting. Call it now and then. */
 void scheduler_review(Scheduler *scheduler);
-
-/* A file in memory that holds the pieces, or -1. */
-int memory_file_create(const struct iovec *pieces, int count, KilnError *error);
-
-/* A file's bytes from `offset` on. */
-Blob *memory_file_read(int file, size_t offset);
 
 #endif

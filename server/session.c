@@ -12,18 +12,10 @@
 #include <unistd.h>
 
 enum {
-    PIECES_AT_ONCE = 64,
     UNCHARGED_BYTES = 64 << 10, /* Small requests are never refused for others' large ones. */
     SLOWEST_BYTES_PER_MS = 64,  /* A large request earns more time, if it comes this fast. */
     LINGER_MS = 500
 };
-
-typedef struct Outgoing {
-    uint8_t *bytes;
-    size_t size;
-    Blob *blob; /* Holds the bytes; or null if they are this record's to free. */
-    STAILQ_ENTRY(Outgoing) link;
-} Outgoing;
 
 static uint64_t now(const Session *session) {
     return uv_now(&session->server->loop);
@@ -32,16 +24,6 @@ static uint64_t now(const Session *session) {
 static void enter(Session *session, SessionState state) {
     session->state = state;
     session->input_since = now(session);
-}
-
-static void drop_first_output(Session *session) {
-    Outgoing *first = STAILQ_FIRST(&session->output);
-    STAILQ_REMOVE_HEAD(&session->output, link);
-    if (first->blob)
-        blob_release(first->blob);
-    else
-        free(first->bytes);
-    free(first);
 }
 
 static void free_if_unused(Session *session) {
@@ -68,9 +50,7 @@ static void close_session(Session *session) {
     uv_close((uv_handle_t *)&session->events, on_handle_closed);
     if (!session->awaits_exit)
         channel_close(&session->channel);
-    while (!STAILQ_EMPTY(&session->output))
-        drop_first_output(session);
-    session->server->unread_bytes -= session->output_bytes;
+    outbox_clear(&session->output);
     share_disconnect(session->share);
 }
 
@@ -82,8 +62,8 @@ static void drop_session(Session *session, const char *reason) {
 
 static bool is_paused(const Session *session) {
     return session->unanswered >= LIMIT_PIPELINED ||
-           session->output_bytes >= LIMIT_UNREAD_PAUSE_BYTES ||
-           (session->output_bytes && session->server->unread_bytes >= LIMIT_ALL_UNREAD_BYTES);
+           session->output.bytes >= LIMIT_UNREAD_PAUSE_BYTES ||
+           (session->output.bytes && session->server->unread_bytes >= LIMIT_ALL_UNREAD_BYTES);
 }
 
 static void on_ready(uv_poll_t *handle, int status, int events);
@@ -91,21 +71,11 @@ static void on_ready(uv_poll_t *handle, int status, int events);
 static void watch(Session *session, bool wants_turn) {
     bool reads =
         session->state == SESSION_OPEN ? !is_paused(session) : session->state != SESSION_FINISHING;
-    bool writes = wants_turn || session->needs_room || session->output_bytes;
+    bool writes = wants_turn || session->needs_room || session->output.bytes;
     int events = (reads ? UV_READABLE : 0) | (writes ? UV_WRITABLE : 0);
     if (session->state != SESSION_CLOSED && events != session->watched_events)
         uv_poll_start(&session->events, events, on_ready);
     session->watched_events = events;
-}
-
-static void queue_output(Session *session, void *bytes, size_t size, Blob *blob) {
-    Outgoing *outgoing = allocate(sizeof *outgoing);
-    *outgoing = (Outgoing){.bytes = bytes, .size = size, .blob = blob_retain(blob)};
-    STAILQ_INSERT_TAIL(&session->output, outgoing, link);
-    if (!session->output_bytes)
-        session->output_since = now(session);
-    session->output_bytes += size;
-    session->server->unread_bytes += size;
 }
 
 void session_send(Session *session, MessageWriter *message, Blob *tail) {
@@ -117,12 +87,16 @@ void session_send(Session *session, MessageWriter *message, Blob *tail) {
         return;
     }
     /* msgpack-c starts a buffer at 8 KiB, which unread replies would multiply. */
-    void *head = memcpy(allocate(message->buffer.size), message->buffer.data, message->buffer.size);
-    queue_output(session, head, message->buffer.size, NULL);
+    Blob *head = blob_create(message->buffer.size);
+    memcpy(head->bytes, message->buffer.data, head->size);
     free(message->buffer.data);
-    if (tail && tail->size)
-        queue_output(session, tail->bytes, tail->size, tail);
-    if (session->output_bytes > LIMIT_UNREAD_BYTES)
+    if (!session->output.bytes)
+        session->output_since = now(session);
+    outbox_add(&session->output, head);
+    blob_release(head);
+    if (tail)
+        outbox_add(&session->output, tail);
+    if (session->output.bytes > LIMIT_UNREAD_BYTES)
         drop_session(session, "it has too many replies unread");
     else if (!session->is_advancing)
         watch(session, true);
@@ -134,29 +108,13 @@ void session_answered(Session *session) {
 }
 
 static void write_output(Session *session) {
-    while (session->state != SESSION_CLOSED && session->output_bytes) {
-        struct iovec pieces[PIECES_AT_ONCE];
-        int count = 0;
-        size_t skip = session->first_sent;
-        for (Outgoing *outgoing = STAILQ_FIRST(&session->output);
-             outgoing && count < PIECES_AT_ONCE; outgoing = STAILQ_NEXT(outgoing, link), skip = 0)
-            pieces[count++] = (struct iovec){outgoing->bytes + skip, outgoing->size - skip};
-
-        size_t sent = 0;
-        ChannelResult result = channel_write(&session->channel, pieces, count, &sent, NULL);
+    while (session->state != SESSION_CLOSED && session->output.bytes) {
+        ChannelResult result = outbox_write(&session->output, &session->channel);
         if (result == CHANNEL_FAILED || result == CHANNEL_ENDED)
             close_session(session);
         if (result != CHANNEL_DONE)
             return;
         session->output_since = now(session);
-        session->output_bytes -= sent;
-        session->server->unread_bytes -= sent;
-        session->first_sent += sent;
-        for (Outgoing *first;
-             (first = STAILQ_FIRST(&session->output)) && session->first_sent >= first->size;) {
-            session->first_sent -= first->size;
-            drop_first_output(session);
-        }
     }
 }
 
@@ -279,7 +237,7 @@ static void shake_hands(Session *session) {
 }
 
 static bool is_quiet(const Session *session) {
-    return !session->unanswered && !session->output_bytes;
+    return !session->unanswered && !session->output.bytes;
 }
 
 /* A key that has left the key file no longer admits anyone. */
@@ -329,7 +287,7 @@ static void review(Session *session) {
     } else if (session->state == SESSION_HANDSHAKING) {
         if (waited >= options->stall_timeout_ms || session->server->drain_deadline)
             close_session(session);
-    } else if (session->output_bytes && unread_for >= options->stall_timeout_ms) {
+    } else if (session->output.bytes && unread_for >= options->stall_timeout_ms) {
         drop_session(session, "it does not read its replies");
     } else if (half_sent &&
                waited >= options->stall_timeout_ms + (int64_t)(half_sent / SLOWEST_BYTES_PER_MS)) {
@@ -361,7 +319,7 @@ static Session *open_session(Server *server, int socket, Share *share) {
     session->channel.socket = socket;
     session->input.limit = LIMIT_REQUEST_BYTES;
     session->input_since = session->output_since = now(session);
-    STAILQ_INIT(&session->output);
+    outbox_init(&session->output, &server->unread_bytes);
     LIST_INSERT_HEAD(&server->sessions, session, link);
     uv_poll_init(&server->loop, &session->events, socket);
     watch(session, false);

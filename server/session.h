@@ -5,6 +5,7 @@
 
 #include "proto/channel.h"
 #include "proto/message.h"
+#include "server/outbox.h"
 #include "server/server.h"
 
 typedef enum {
@@ -18,10 +19,9 @@ typedef enum {
 struct Session {
     Server *server;
     Share *share;
-    bool is_owner; /* The daemon's own user or root, on a Unix socket. */
-    bool
-        awaits_exit; /* It asked the daemon to stop, and learns that it has when the socket ends. */
-    int unanswered;  /* Requests whose replies come later. A closed session lasts until they do. */
+    bool is_owner;    /* The daemon's own user or root, on a Unix socket. */
+    bool awaits_exit; /* It asked for a stop, and learns of the exit when the socket ends. */
+    int unanswered;   /* Requests whose replies come later. A closed session lasts until they do. */
 
     /* The rest is session.c's own. */
     SessionState state;
@@ -35,9 +35,7 @@ struct Session {
     FrameReader input;
     size_t charged_bytes;
     bool was_paused; /* So whole requests may be waiting in `input`. */
-    STAILQ_HEAD(, Outgoing) output;
-    size_t output_bytes;
-    size_t first_sent;    /* How much of the first in `output` has gone. */
+    Outbox output;
     uint64_t input_since; /* When the present state, frame or silence began. */
     uint64_t output_since;
     LIST_ENTRY(Session) link;

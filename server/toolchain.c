@@ -2,7 +2,7 @@
 #include "server/toolchain.h"
 
 #include "core/core.h"
-#include "proto/program.h"
+#include "proto/files.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -113,7 +113,7 @@ static KilnStatus ask_compiler(Prober *prober, KilnError *error) {
         copy_first_line(probes[0].output, linker);
         copy_first_line(probes[1].output, tools->support_library);
         prober->identity = identify(tools->compiler, probes[2].output);
-        if (!program_find(linker, tools->linker, sizeof tools->linker))
+        if (!find_executable(linker, tools->linker, sizeof tools->linker))
             status = error_set(error, KILN_ERROR_COMPILER,
                                "the C compiler %s does not work: its linker \"%s\" was not found",
                                tools->compiler, linker);
@@ -148,7 +148,7 @@ static KilnStatus try_compiler(const Prober *prober, KilnError *error) {
 }
 
 static KilnStatus probe_compiler(Prober *prober, const char *program, KilnError *error) {
-    if (!program_find(program, prober->tools.compiler, sizeof prober->tools.compiler))
+    if (!find_executable(program, prober->tools.compiler, sizeof prober->tools.compiler))
         return error_set(error, KILN_ERROR_COMPILER,
                          "the C compiler \"%s\" was not found: install gcc, name another with "
                          "kilnd --cc, or set KILN_SERVER to a daemon that has one",

@@ -3,6 +3,7 @@
 #include "client/cli/progress.h"
 #include "client/cli/tensors.h"
 #include "client/lib/graph.h"
+#include "proto/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -147,10 +148,10 @@ typedef struct {
 } Timing;
 
 static double time_calls(Bench *bench, int64_t calls) {
-    double start = seconds_now();
+    double start = clock_seconds();
     for (int64_t i = 0; i < calls; i++)
         check(bench->cli, kiln_plan_run(bench->cli->plan, bench->outputs, &bench->cli->error));
-    return seconds_now() - start;
+    return clock_seconds() - start;
 }
 
 static int compare_times(const void *left, const void *right) {
@@ -165,8 +166,8 @@ static Timing measure(Bench *bench, double seconds) {
     while (time_calls(bench, batch) < shortest_sample)
         batch *= 2;
     LIST(double) samples = {0};
-    double end = seconds_now() + seconds;
-    while (samples.count < fewest_samples || seconds_now() < end)
+    double end = clock_seconds() + seconds;
+    while (samples.count < fewest_samples || clock_seconds() < end)
         PUSH(bench->cli->arena, samples, time_calls(bench, batch) / (double)batch);
     qsort(samples.items, (size_t)samples.count, sizeof *samples.items, compare_times);
     return (Timing){samples.items[samples.count / 2], samples.items[0], samples.count * batch};
@@ -192,10 +193,10 @@ void command_bench(Cli *cli) {
     double seconds = cli->flags[FLAG_SECONDS] ? positive_flag(cli, FLAG_SECONDS, hour) : 1;
     int threads = thread_count(cli);
     read_graph(cli);
-    double start = seconds_now();
+    double start = clock_seconds();
     KilnCompiled object = compile_graph(cli);
     check(cli, kiln_load(object.data, object.size, cli->graph, &cli->program, &cli->error));
-    double compile_time = seconds_now() - start;
+    double compile_time = clock_seconds() - start;
 
     Bench bench = {.cli = cli, .seed = {1, 2, 3}};
     check(cli, graph_model(cli->graph, &bench.graph, &cli->error));

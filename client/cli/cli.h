@@ -78,14 +78,14 @@ const char *did_you_mean(Cli *cli, const char *typed, const char *const *candida
 extern const Command commands[];
 extern const int command_count;
 
+/* files.c: "-" is standard input or output. A write that fails leaves the old file whole. */
+Text read_file(Cli *cli, const char *path);
+void write_file(Cli *cli, const char *path, const Text *header, const void *body, size_t size);
+
 /* steps.c */
 
 /* Fails with cli->error unless the status is KILN_OK. */
 void check(Cli *cli, KilnStatus status);
-
-/* "-" is standard input or output. */
-Text read_file(Cli *cli, const char *path);
-void write_file(Cli *cli, const char *path, const Text *header, const void *body, size_t size);
 
 /* Each fills in the Cli's fields of that name from the first operand and the flags. */
 void read_graph(Cli *cli);
@@ -97,8 +97,6 @@ KilnCompiled compile_graph(Cli *cli);
 
 /* From a graph file, or from an object that `kiln compile` wrote, which leaves cli->graph null. */
 void load_program(Cli *cli);
-
-double seconds_now(void);
 
 /* The commands */
 void command_compile(Cli *cli);

@@ -1,6 +1,7 @@
 /* kiln compile and kiln explain. */
 #include "client/cli/cli.h"
 #include "client/cli/progress.h"
+#include "proto/clock.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -30,13 +31,13 @@ void command_compile(Cli *cli) {
     read_graph(cli);
     if (same_file(path, cli->graph_path))
         fail_usage(cli, "writing %s would overwrite the graph", path);
-    double start = seconds_now();
+    double start = clock_seconds();
     KilnCompiled object = compile_graph(cli);
     write_file(cli, path, NULL, object.data, object.size);
     if (isatty(STDERR_FILENO))
         fprintf(stderr, "%s: %zu bytes for %s, %s in %.0f ms\n", path, object.size,
                 kiln_client_target(cli->client), object.was_cached ? "from the cache" : "compiled",
-                1000 * (seconds_now() - start));
+                1000 * (clock_seconds() - start));
 }
 
 static void print_report(const KilnReport *report) {

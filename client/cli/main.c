@@ -96,8 +96,7 @@ int main(int count, char **words) {
     kiln_program_destroy(cli.program);
     kiln_client_destroy(cli.client);
     kiln_graph_destroy(cli.graph);
-    if (cli.connection)
-        connection_close(cli.connection);
+    connection_close(cli.connection);
     arena_destroy(cli.arena);
     return cli.exit_code;
 }

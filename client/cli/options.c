@@ -29,9 +29,9 @@ static const struct {
     [FLAG_HELP] = {"--help", 'h', NULL, "show this help"},
 };
 
+/* getopt_long's code for a flag without a letter is this plus its Flag. */
 enum {
-    FIRST_LONG_CODE =
-        256 /* getopt_long's code for a flag without a letter is this plus its Flag. */
+    FIRST_LONG_CODE = 256
 };
 
 void fail_usage(Cli *cli, const char *format, ...) {

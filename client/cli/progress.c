@@ -1,10 +1,11 @@
 /* The waits are blocking library calls, so a thread of its own draws the line. */
 #include "client/cli/progress.h"
 
-#include "client/cli/cli.h"
+#include "proto/clock.h"
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -22,12 +23,12 @@ static bool finishes_by(double seconds) {
 static void *paint(void *activity) {
     const double silence = 0.3; /* Quick work shows nothing. */
     const double interval = 0.1;
-    double start = seconds_now();
+    double start = clock_seconds();
     if (finishes_by(start + silence))
         return NULL;
     do
-        fprintf(stderr, "\r%s... %.1f s", (const char *)activity, seconds_now() - start);
-    while (!finishes_by(seconds_now() + interval));
+        fprintf(stderr, "\r%s... %.1f s", (const char *)activity, clock_seconds() - start);
+    while (!finishes_by(clock_seconds() + interval));
     fputs("\r\033[K", stderr);
     return NULL;
 }

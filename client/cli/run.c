@@ -5,12 +5,12 @@
 #include "client/cli/tensors.h"
 #include "client/lib/view.h"
 #include "proto/dtype.h"
+#include "proto/files.h"
 #include "proto/table.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static void require_all_inputs(Cli *cli, const KilnView *inputs) {
     const KilnSignature *signature = kiln_signature(cli->program);
@@ -19,17 +19,6 @@ static void require_all_inputs(Cli *cli, const KilnView *inputs) {
         if (!inputs[i].data)
             fail_usage(cli, "input '%s' is missing; give it as %s=%s", input->name, input->name,
                        input->role == KILN_ROLE_TENSOR ? "FILE.npy" : "NUMBER");
-    }
-}
-
-static void make_directories(Cli *cli, const char *directory) {
-    char *path = arena_format(cli->arena, "%s/", directory);
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, 0777) && errno != EEXIST)
-            arena_fail(cli->arena, KILN_ERROR_SYSTEM, "cannot make the directory %s: %s", path,
-                       strerror(errno));
-        *slash = '/';
     }
 }
 
@@ -72,8 +61,9 @@ void command_run(Cli *cli) {
     const KilnView *inputs = read_inputs(cli, NULL, 0);
     require_all_inputs(cli, inputs);
     const KilnView *outputs = bind_inputs(cli, inputs);
-    if (directory)
-        make_directories(cli, directory);
+    if (directory && !make_folders(directory, 0777))
+        arena_fail(cli->arena, KILN_ERROR_SYSTEM, "cannot make the directory %s: %s", directory,
+                   strerror(errno));
     progress_start("Running");
     check(cli, kiln_plan_run(cli->plan, data_pointers(cli, outputs), &cli->error));
     progress_stop();

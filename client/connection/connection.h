@@ -19,7 +19,6 @@ typedef struct {
     const char *address;  /* Null: $KILN_SERVER, or failing that the private daemon. */
     const char *key_file; /* For TCP. Null: $KILN_KEY_FILE. */
     int timeout_ms;       /* For one whole call. Zero: $KILN_TIMEOUT seconds, or ten minutes. */
-    bool never_start;     /* If the private daemon is not running, KILN_ERROR_UNREACHABLE. */
 } ConnectionOptions;
 
 /* Checks the options; it does not dial. */

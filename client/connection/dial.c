@@ -109,7 +109,7 @@ static KilnStatus shake_hands(const KeySet *keys, int64_t deadline, Channel *cha
                      SSL_set_tlsext_host_name(channel->tls, keys->authority);
     fork_guard_leave();
     if (!is_set_up)
-        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        return error_out_of_memory(error);
     for (;;) {
         fork_guard_enter();
         ChannelResult result = channel_handshake(channel, error);

@@ -89,10 +89,10 @@ static Link *dial_link(Exchange *exchange) {
     KilnStatus status =
         dial(&connection->address, connection->key_file, exchange->deadline, &channel, failure);
     if (status == KILN_ERROR_UNREACHABLE && connection->private_daemon) {
-        if (connection->never_start || is_stopping(exchange))
+        if (is_stopping(exchange))
             error_set(failure, KILN_ERROR_UNREACHABLE, "it is not running");
         exchange->is_hopeless =
-            connection->never_start || is_stopping(exchange) ||
+            is_stopping(exchange) ||
             private_daemon_start(connection->private_daemon, exchange->deadline, failure);
         if (!exchange->is_hopeless)
             status = dial(&connection->address, NULL, exchange->deadline, &channel, failure);
@@ -103,7 +103,7 @@ static Link *dial_link(Exchange *exchange) {
     Link *link = malloc(sizeof *link);
     if (!link) {
         channel_close(&channel);
-        error_set(failure, KILN_ERROR_SYSTEM, "out of memory");
+        error_out_of_memory(failure);
         return NULL;
     }
     *link = (Link){channel, {.limit = LIMIT_REPLY_BYTES}, getpid(), inode_of(channel.socket)};
@@ -156,7 +156,7 @@ static ChannelResult read_some(Link *link, KilnError *error) {
     size_t count = 0;
     uint8_t *space = frame_reader_space(&link->input, &room);
     if (!space) {
-        error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        error_out_of_memory(error);
         return CHANNEL_FAILED;
     }
     fork_guard_enter();
@@ -207,7 +207,7 @@ static KilnStatus play_round(Exchange *exchange, Link *link) {
     }
     KilnStatus status =
         writer.ran_out_of_memory
-            ? error_set(&exchange->failure, KILN_ERROR_SYSTEM, "out of memory")
+            ? error_out_of_memory(&exchange->failure)
             : converse(exchange, link, (struct iovec){writer.buffer.data, writer.buffer.size});
     free(writer.buffer.data);
     return status;

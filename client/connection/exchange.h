@@ -19,10 +19,9 @@ typedef struct Link Link;
 struct Connection {
     char *address_text;
     Address address;
-    char *key_file;
+    char key_file[PATH_MAX];
     int64_t timeout_ms;
     PrivateDaemon *private_daemon; /* Null unless it is the one to ask. */
-    bool never_start;
     _Atomic(Link *) idle[IDLE_LINKS];
     atomic_bool was_reached; /* Since a call last gave up. */
 };

@@ -2,7 +2,7 @@
  * so nobody can make a third. */
 #include "client/connection/connection.h"
 
-#include "proto/error.h"
+#include "proto/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,6 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct {
@@ -103,9 +102,8 @@ static KilnStatus write_key_files(int folder, const char *directory, const Ident
 }
 
 KilnStatus connection_keygen(const char *directory, KilnError *error) {
-    int folder = mkdir(directory, 0700) && errno != EEXIST
-                     ? -1
-                     : open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder =
+        !make_folders(directory, 0700) ? -1 : open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
         return error_set(error, KILN_ERROR_SYSTEM, "cannot make the folder %s: %s", directory,
                          strerror(errno));

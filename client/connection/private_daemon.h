@@ -1,7 +1,4 @@
-/* The daemon that a client starts for itself when it is given none.
- *
- * Its socket, lock and cache are in a folder named for the host, the user and the build of kilnd,
- * since clusters share home folders between hosts and users keep several environments. */
+/* The daemon that a client starts for itself when it is given none. */
 #ifndef KILN_CLIENT_CONNECTION_PRIVATE_DAEMON_H
 #define KILN_CLIENT_CONNECTION_PRIVATE_DAEMON_H
 

@@ -33,7 +33,7 @@ KilnStatus kiln_client_create(const KilnClientOptions *options, KilnClient **cli
     *client = NULL;
     KilnClient *made = calloc(1, sizeof *made);
     if (!made)
-        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        return error_out_of_memory(error);
     ConnectionOptions dialling = {
         .address = given.server, .key_file = given.key_file, .timeout_ms = given.timeout_ms};
     KilnStatus status = choose_target(given.target, &made->target, error);

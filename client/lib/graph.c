@@ -16,7 +16,7 @@ struct KilnGraph {
 KilnStatus with_arena(void (*work)(Arena *arena, void *context), void *context, KilnError *error) {
     Arena *arena = arena_create(LIMIT_ARENA_BYTES);
     if (!arena)
-        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        return error_out_of_memory(error);
     KilnStatus status = arena_attempt(arena, work, context, error);
     arena_destroy(arena);
     return status;
@@ -228,7 +228,7 @@ static void finish(Builder *builder, Step *step, const Term *terms) {
 
 KilnStatus kiln_graph_finish(KilnGraph *graph, KilnError *error) {
     if (!graph)
-        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        return error_out_of_memory(error);
     if (!graph->model)
         take_step(graph, (Step){.perform = finish});
     const Graph *model = NULL;
@@ -271,7 +271,7 @@ KilnStatus kiln_graph_parse(const char *text, size_t length, KilnGraph **graph, 
     *graph = NULL;
     KilnGraph *parsed = kiln_graph_create();
     if (!parsed)
-        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        return error_out_of_memory(error);
     Translation translation = {.text = {text, length}};
     KilnStatus status = arena_attempt(parsed->builder.arena, parse, &translation, error);
     if (status != KILN_OK) {

@@ -2,6 +2,7 @@
 #include "client/lib/loader.h"
 
 #include "proto/error.h"
+#include "proto/files.h"
 #include "proto/target.h"
 
 #include <dlfcn.h>
@@ -89,16 +90,6 @@ static int create_in_memory(char path[PATH_MAX]) {
 static int create_in_directory(const char *directory, char path[PATH_MAX]) {
     snprintf(path, PATH_MAX, "%s/kiln-XXXXXX.so", directory);
     return mkostemps(path, (int)strlen(".so"), O_CLOEXEC);
-}
-
-static bool write_all(int file, const char *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(file, bytes + done, size - done);
-        if (written < 0 && errno != EINTR)
-            return false;
-        done += written > 0 ? (size_t)written : 0;
-    }
-    return true;
 }
 
 static KilnStatus map_copy(const void *bytes, size_t size, void **library, KilnError *error) {

@@ -190,7 +190,7 @@ static KilnStatus fill_plan(KilnPlan *plan, const KilnView *inputs, KilnError *e
         return status;
     KilnFault fault = {0};
     if (!bind_object(plan, &fault))
-        return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+        return error_out_of_memory(error);
     if (!bound(&fault))
         return program_report_fault(plan->program, &fault, error);
     for (size_t i = 0; status == KILN_OK && i < plan->count; i++)
@@ -266,7 +266,7 @@ KilnStatus kiln_bind(KilnProgram *program, const KilnView *inputs, const KilnRun
     if (!fitting) {
         fitting = allocate_plan(program);
         if (!fitting)
-            return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+            return error_out_of_memory(error);
         fitting->workers = workers;
         KilnStatus status = fill_plan(fitting, inputs, error);
         if (status != KILN_OK) {

@@ -4,6 +4,7 @@
 #include "client/lib/pool.h"
 
 #include "client/lib/tasks.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 
 #include <limits.h>
@@ -12,7 +13,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -45,12 +45,6 @@ typedef struct {
 static Pool pool;
 static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static bool changes_soon(const Watched *watched, unsigned seen) {
     for (int i = 0; i < 64; i++) {
         if (watched->value != seen)
@@ -67,8 +61,8 @@ static bool changes_soon(const Watched *watched, unsigned seen) {
 static void await_change(Watched *watched, unsigned seen) {
     for (int64_t deadline = 0; !changes_soon(watched, seen);) {
         if (!deadline) {
-            deadline = nanoseconds() + SPIN_NANOSECONDS;
-        } else if (nanoseconds() > deadline) {
+            deadline = clock_ns() + SPIN_NANOSECONDS;
+        } else if (clock_ns() > deadline) {
             watched->sleepers++;
             syscall(SYS_futex, &watched->value, FUTEX_WAIT_PRIVATE, seen, NULL);
             watched->sleepers--;

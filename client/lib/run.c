@@ -61,7 +61,7 @@ static KilnStatus begin_call(Call *call, KilnProgram *program, const DLTensor *i
     if (count > FEW_TENSORS) {
         call->views = malloc(count * sizeof(KilnView) + output_count * sizeof(void *));
         if (!call->views)
-            return error_set(error, KILN_ERROR_SYSTEM, "out of memory");
+            return error_out_of_memory(error);
         call->fresh = (void **)(call->views + count);
     }
     KilnStatus status =

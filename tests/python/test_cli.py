@@ -1,9 +1,11 @@
 """The `kiln` command, run as a user runs it."""
 
+import contextlib
 import json
 import os
 import pty
 import re
+import select
 import shutil
 import socket
 import subprocess
@@ -61,6 +63,71 @@ def complete(*words):
     return subprocess.check_output(
         ["bash", "-c", script, completion, "kiln", *words], text=True
     ).split()
+
+
+ZSHRC = """
+fpath=({folder} $fpath)
+autoload compinit && compinit -uD
+record() {{ print -r -- $BUFFER >>lines; BUFFER=; }}
+zle -N record
+bindkey '^T' record
+PS1=ready
+"""
+
+
+def test_zsh_completes_commands_options_and_files():
+    cases = {
+        "kiln expl": "kiln explain",
+        "kiln compile --ta": "kiln compile --target",
+        "kiln compile --outp": "kiln compile --output",
+        "kiln compile --target ne": "kiln compile --target neon",
+        "kiln explain --stage sch": "kiln explain --stage schedule",
+        "kiln cache ver": "kiln cache verify",
+        "kiln help keyg": "kiln help keygen",
+        "kiln run sca": "kiln run scale.kiln",
+        "kiln run scale.kiln x=x.": "kiln run scale.kiln x=x.npy",
+    }
+    Path(".zshrc").write_text(ZSHRC.format(folder=ROOT / "client/cli/completion"))
+    keyboard, terminal = pty.openpty()
+    shell = subprocess.Popen(
+        ["zsh", "--no-globalrcs", "--emacs", "-i"],
+        stdin=terminal,
+        stdout=terminal,
+        stderr=terminal,
+        env=os.environ | {"ZDOTDIR": os.getcwd()},
+        start_new_session=True,
+    )
+    os.close(terminal)
+    shown = b""
+    while b"ready" not in shown:
+        shown += os.read(keyboard, 4096)
+    os.write(keyboard, "".join(f"{typed}\t\x14" for typed in cases).encode() + b"exit\n")
+    with contextlib.suppress(OSError):  # Reading fails once the shell has gone.
+        while select.select([keyboard], [], [], 60)[0]:
+            os.read(keyboard, 4096)
+    shell.kill()
+    shell.wait()
+    os.close(keyboard)
+    assert [line.strip() for line in Path("lines").read_text().splitlines()] == [*cases.values()]
+
+
+def test_a_write_that_fails_leaves_the_old_file_whole():
+    Path("double.kiln").write_text("input x: f32[n]\noutput mul(x, 2) updates x\n")
+    Path("out").mkdir()
+    np.save("x.npy", np.ones(100_000, "f4"))
+    kiln("run double.kiln x=x.npy --out out")
+    [written] = Path("out").iterdir()
+    written.chmod(0o640)
+    again = f"kiln run double.kiln x={written} --out out"
+    failed = subprocess.run(
+        ["sh", "-c", f"trap '' XFSZ; ulimit -f 256; exec {again}"], capture_output=True, check=False
+    )
+    assert b"cannot write out/" in failed.stderr
+    assert [*Path("out").iterdir()] == [written]
+    assert (np.load(written) == 2).all()
+    subprocess.run(again.split(), check=True)
+    assert (np.load(written) == 4).all()
+    assert written.stat().st_mode & 0o777 == 0o640
 
 
 def test_completion_knows_every_target_and_stage():

@@ -51,7 +51,15 @@ Test(tls, the_client_needs_the_right_key_and_says_so) {
     const char *cases[][2] = {{"wrong/client.pem", "not trusted"},
                               {"keys/daemon.pem", "use client.pem"},
                               {"missing.pem", "cannot read the key file"},
-                              {"kilnd.log", "holds no key"}};
+                              {"kilnd.log", "holds no key"},
+                              {"keys", "Is a directory"},
+                              {"one-and-a-half.pem", "cut short"},
+                              {"no-key.pem", "in that order"}};
+    const char *key = file_read("keys/client.pem", NULL);
+    const char *too_much = text_of("%s%.80s", key, key);
+    file_write("one-and-a-half.pem", too_much, strlen(too_much));
+    const char *certificates = strstr(key, "-----BEGIN CERTIFICATE");
+    file_write("no-key.pem", certificates, strlen(certificates));
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         Connection *client = open_remote_client(daemon.port, cases[i][0]);
         KilnError error = client_compile(client, 1);
@@ -66,6 +74,21 @@ Test(tls, the_client_needs_the_right_key_and_says_so) {
     client = open_remote_client(daemon.port, "keys/client.pem");
     require_compile(client, 1);
     connection_close(client);
+    daemon_stop(&daemon);
+}
+
+Test(tls, relative_paths_keep_their_meaning_when_the_program_changes_folder) {
+    make_keys("keys");
+    Daemon daemon = {.options = WORDS(ON_TCP)};
+    daemon_start(&daemon);
+    Connection *clients[] = {open_remote_client(daemon.port, "keys/client.pem"),
+                             open_client((ConnectionOptions){.address = "unix:kilnd.sock"})};
+    cr_assert_not(chdir("keys"));
+    for (int i = 0; i < 2; i++) {
+        require_compile(clients[i], 1);
+        connection_close(clients[i]);
+    }
+    cr_assert_not(chdir(".."));
     daemon_stop(&daemon);
 }
 
