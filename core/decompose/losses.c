@@ -206,5 +206,5 @@ void define_cross_entropy_backward(Site *site) {
     const Expr *share = rows_keep_per_row(&loss.rows, over(ir, gradient, parts.total));
     const Expr *hit = choose(ir, is_target(&loss), gradient, like(ir, gradient, 0));
     site_give_map(site, logits->dtype, loss.rows.shape,
-                  minus(ir, times(ir, parts.exponential, share), hit));
+                  APPLY(ir, OP_fma, parts.exponential, share, APPLY(ir, OP_neg, hit)));
 }

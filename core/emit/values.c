@@ -63,15 +63,17 @@ static const char *load_code(Writer *writer, const Expr *load, const Expr *strid
 }
 
 static const char *ramp_code(Writer *writer, const Expr *value, const Expr *stride, int copy) {
-    const char *start = index_code_for_copy(writer, value->operands[0], copy);
     bool is_test = value->kind == EXPR_TEST;
-    if (!index_is(stride, 0))
-        return formatted(writer, "ramp_%s(%s, %s)",
-                         is_test ? scalar_op_name(writer->ir, value->op) : type_name(value->type),
-                         start, index_code(writer, stride));
+    const char *start = index_code_for_copy(writer, value->operands[0], is_test ? 0 : copy);
+    if (index_is(stride, 0))
+        return is_test ? formatted(writer, "splat_bool(%s %s 0)", start,
+                                   value->op == OP_lt ? "<" : "==")
+                       : formatted(writer, "splat_%s(%s)", type_name(value->type), start);
+    const char *step = index_code(writer, stride);
     if (is_test)
-        return formatted(writer, "splat_bool(%s %s 0)", start, value->op == OP_lt ? "<" : "==");
-    return formatted(writer, "splat_%s(%s)", type_name(value->type), start);
+        return formatted(writer, "ramp_%s(%s, %s, %d)", scalar_op_name(writer->ir, value->op),
+                         start, step, copy * writer->target->lanes);
+    return formatted(writer, "ramp_%s(%s, %s)", type_name(value->type), start, step);
 }
 
 static const char *lane_code(Writer *writer, const Expr *value) {
@@ -146,7 +148,7 @@ static const char *write_lane_loop(Writer *writer, const Expr *value, KilnDType 
 
 /* Loads, tests and aranges: the values that are made from an index. */
 static void indexed_codes(Writer *writer, const Expr *value, int copies, const char **codes) {
-    const int64_t most_ramp_step = 1 << 23;
+    const int64_t most_ramp_step = 1 << 22;
     const Expr *stride = lane_stride(writer, value->operands[0]);
     if (stride && value->kind == EXPR_TEST &&
         (stride->low < -most_ramp_step || stride->high > most_ramp_step))
@@ -164,7 +166,23 @@ static void indexed_codes(Writer *writer, const Expr *value, int copies, const c
     }
 }
 
+/* A choice between a value and zero is a mask, which is cheaper than a blend. Null for others. */
+static const char *masked_code(Writer *writer, const Expr *value, int copy) {
+    if (value->kind != EXPR_APPLY || value->op != OP_where || value->type != KILN_F32)
+        return NULL;
+    const Expr *zero = expr_real(writer->ir, KILN_F32, 0);
+    bool keeps = value->operands[2] == zero;
+    if (!keeps && value->operands[1] != zero)
+        return NULL;
+    const char *mask = value_code(writer, value->operands[0], copy);
+    return formatted(writer, "%s_f32(%s, %s)", keeps ? "keep" : "drop", mask,
+                     value_code(writer, value->operands[keeps ? 1 : 2], copy));
+}
+
 static const char *computed_code(Writer *writer, const Expr *value, int copy) {
+    const char *masked = masked_code(writer, value, copy);
+    if (masked)
+        return masked;
     const Expr *last = value->operands[value->count - 1];
     Text operands = {.arena = writer->arena};
     for (int i = 0; i < value->count; i++) {
@@ -273,7 +291,11 @@ static void write_store(Writer *writer, const Store *store) {
     for (int copy = 0; copy < (is_wide ? writer->copies : 1); copy++) {
         const char *value = value_code(writer, stored_value(store), copy);
         const char *address = address_code(writer, store->buffer, store->offset, copy);
-        if (!is_wide || index_is(stride, 1))
+        if (is_wide && index_is(stride, 1) && store->buffer->dtype == KILN_BF16 &&
+            copy + 1 < writer->copies)
+            write_line(writer, "store_two_bf16(%s, %s, %s);", address, value,
+                       value_code(writer, stored_value(store), ++copy));
+        else if (!is_wide || index_is(stride, 1))
             write_line(writer, "store_%s(%s, %s, %s);", dtype, address, value,
                        is_wide ? lanes_of(writer, store->buffer) : "1");
         else

@@ -154,19 +154,15 @@ INLINE vf32 erf_f32(vf32 x) {
  * the square of a ratio of polynomials, cut off where it no longer counts. */
 #define ONE_UNLESS_NEGATIVE(x) ((vf32)(~((vi32)(x) >> 31) & (vi32)splat_f32(1)))
 
-INLINE vf32 squared_ratio_below(vf32 above, vf32 below, vf32 size, float cutoff) {
-    vf32 ratio = above / below;
-    return (vf32)keep_32(lt_f32(size, splat_f32(cutoff)), (vu32)(ratio * ratio));
-}
-
-/* To 2.5e-7. A NaN gives 0 or 1, and is left to the product with x. */
+/* To 2.5e-7. The cutoff is a root of the cubic, and has so few bits that nothing rounds there. */
 INLINE vf32 normal_cdf_f32(vf32 x) {
-    vf32 size = abs_f32(x);
-    vf32 above = fma_f32(size - 15.418986F, size, splat_f32(81.000725F));
-    above = fma_f32(above, size, splat_f32(-145.1031F));
-    vf32 below = HORNER_6(f32, size, -205.20677F, 32.68707F, -25.102217F, 1.1636271F, -0.5444099F,
-                          -0.1309318F);
-    return abs_f32(ONE_UNLESS_NEGATIVE(x) - squared_ratio_below(above, below, size, 5.25F));
+    vf32 size =
+        smaller_f32(splat_f32(5.3125F), abs_f32(x)); /* A NaN is left to the product with x. */
+    vf32 above = fma_f32(size - 0x1.ecap3F, size, splat_f32(0x1.430ccp6F));
+    above = fma_f32(above, size, splat_f32(-0x1.210484p7F));
+    vf32 ratio = above / HORNER_6(f32, size, -204.36635F, 32.68583F, -25.003517F, 1.1783763F,
+                                  -0.54418564F, -0.12859331F);
+    return abs_f32(fma_f32(-ratio, ratio, ONE_UNLESS_NEGATIVE(x)));
 }
 
 /* The derivative of x * normal_cdf(x), to 4e-7. Its tail changes sign at 0.75. */
@@ -176,8 +172,10 @@ INLINE vf32 gelu_slope_f32(vf32 x) {
     above = fma_f32(fma_f32(above, size, splat_f32(-716.7054F)), size, splat_f32(1066.1288F));
     vf32 below = HORNER_7(f32, size, 1307.2946F, -705.2307F, 376.8332F, -117.03257F, 29.712643F,
                           -4.417046F, 0.38227156F);
+    vf32 ratio = above / below;
     return fma_f32(FLIP_SIGN(f32, size - 0.75179152F, sign_bit_f32(x)),
-                   squared_ratio_below(above, below, size, 5.875F), ONE_UNLESS_NEGATIVE(x));
+                   keep_f32(lt_f32(size, splat_f32(5.875F)), ratio * ratio),
+                   ONE_UNLESS_NEGATIVE(x));
 }
 
 INLINE vf32 minus_quarter_turns_f32(vf32 x, vf32 n) {

@@ -5,8 +5,11 @@
  * u16 and i16 live in vi32; f16 and bf16 in vf32.
  *
  *   splat_T(scalar), lane_T(v, i), where_T(mask, a, b), first_lanes(n), any_lane(mask)
- *   ramp_i32, ramp_i64, ramp_lt, ramp_eq (start, step)     start + lane * step
+ *   keep_f32(mask, v), drop_f32(mask, v)                   where, with zero as the other value
+ *   ramp_i32, ramp_i64 (start, step)                       start + lane * step
+ *   ramp_lt, ramp_eq (start, step, first_lane)             that, tested against zero
  *   load_D(p, n), store_D(p, v, n), broadcast_D(p)         n is 1 to LANES; idle lanes load as 0
+ *   store_two_bf16(p, first, second)                       full vectors, one after the other
  *   load_strided_D(p, stride, n), store_strided_D(p, stride, v, n)
  *   OP_T(...)                                              the primitives of proto/ops.def
  *   cast_T_T(v), narrow_D(v), bits_D(v), from_bits_D(v)

@@ -69,6 +69,27 @@ INLINE bytes16 pack_8(vu32 v) {
     return packed;
 }
 
+BINARY_INSTRUCTION(vu32, low_quarters, "punpcklqdq", a, b)
+BINARY_INSTRUCTION(vu32, high_quarters, "punpckhqdq", a, b)
+BINARY_INSTRUCTION(vu32, subtract_down_to_zero_16, "psubusw", a, b)
+BINARY_INSTRUCTION(vf32, either_is_nan, "cmpunordps", a, b)
+
+/* Sorts the bits that stay from those that go, and rounds all sixteen at once. Not for NaNs. */
+INLINE vu32 pack_two_bf16(vf32 a, vf32 b) {
+    typedef VECTOR_OF(uint16_t, 16) Halves;
+    const vu32 order = {0x07060302, 0x0F0E0B0A, 0x05040100, 0x0D0C0908,
+                        0x07060302, 0x0F0E0B0A, 0x05040100, 0x0D0C0908};
+    vu32 first = shuffle_bytes((vu32)a, order);
+    vu32 second = shuffle_bytes((vu32)b, order);
+    vu32 kept = low_quarters(first, second);
+    vu32 rest = subtract_down_to_zero_16(high_quarters(first, second), ~kept & 0x00010001);
+    return swap_middle_quarters((vu32)((Halves)kept + ((Halves)rest >> 15)));
+}
+#define store_two_bf16(p, a, b)                                                                    \
+    (__builtin_expect(any_lane(either_is_nan(a, b)), 0)                                            \
+         ? store_bf16_in_turn(p, a, b)                                                             \
+         : store_u32(p, pack_two_bf16(a, b), LANES))
+
 #define store_8(p, v, n) write_bytes(p, pack_8((vu32)(v)), n)
 #define store_16(p, v, n) write_bytes(p, pack_16(v, 0x05040100, 0x0D0C0908), 2 * (n))
 #define store_high_16(p, v, n) write_bytes(p, pack_16(v, 0x07060302, 0x0F0E0B0A), 2 * (n))

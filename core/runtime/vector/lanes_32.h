@@ -36,17 +36,25 @@
 #define gt_u32(a, b) COMPARE(u32, LT, b, a)
 #define ge_u32(a, b) COMPARE(u32, LE, b, a)
 
-/* With |step| below 2^24, a start beyond 2^30 decides every lane just as 2^30 does. */
+/* Tests of start + (first_lane + lane) * step. While the product is below 2^30, a start beyond that
+ * decides every lane just as 2^30 does. Unrolled copies differ in `first_lane`, and share the rest.
+ */
 INLINE vi32 ramp_near_zero(int64_t start, int64_t step) {
     const int64_t far = 1 << 30;
     return ramp_i32(start < -far ? -far : start > far ? far : start, step);
 }
-#define ramp_lt(start, step) lt_i32(ramp_near_zero(start, step), splat_i32(0))
-#define ramp_eq(start, step) eq_i32(ramp_near_zero(start, step), splat_i32(0))
+#define RAMP_LIMIT(step, first_lane) splat_i32(-(step) * (first_lane))
+#define ramp_lt(start, step, first_lane)                                                           \
+    lt_i32(ramp_near_zero(start, step), RAMP_LIMIT(step, first_lane))
+#define ramp_eq(start, step, first_lane)                                                           \
+    eq_i32(ramp_near_zero(start, step), RAMP_LIMIT(step, first_lane))
 
 #define where_f32(mask, a, b) ((vf32)select_32(mask, (vu32)(a), (vu32)(b)))
 #define where_i32(mask, a, b) ((vi32)select_32(mask, (vu32)(a), (vu32)(b)))
 #define where_u32(mask, a, b) select_32(mask, a, b)
+
+#define keep_f32(mask, v) ((vf32)keep_32(mask, (vu32)(v)))
+#define drop_f32(mask, v) keep_f32(bitwise_not_bool(mask), v)
 
 INLINE vbool where_bool(vbool mask, vbool a, vbool b) {
     return (mask & a) | (~mask & b);

@@ -21,6 +21,11 @@
 #define store_i8(p, v, n) store_8(p, v, n)
 #define store_bool(p, v, n) store_8(p, cast_bool_u32(v), n)
 
+#define store_bf16_in_turn(p, a, b) (store_bf16(p, a, LANES), store_bf16((p) + LANES, b, LANES))
+#ifndef store_two_bf16
+#define store_two_bf16 store_bf16_in_turn
+#endif
+
 #define STRIDED_ELEMENT(i, unused) p[(i)*stride]
 #define STORE_STRIDED_ELEMENT(i, unused) (void)(p[(i)*stride] = v[i])
 

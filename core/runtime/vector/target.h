@@ -10,7 +10,8 @@
  *           HAS_FMA, which is 0 if fma rounds twice
  * Integers  minimum and maximum, as _i32 and as _u32; multiply_high_u32
  * Optional  HAS_SCALE with scale_f32 and scale_rf64; HAS_RSQRT_ESTIMATE with rsqrt_estimate_f32;
- *           CONVERTS_I64, if registers of i64 convert to and from floats; low_words, high_words */
+ *           CONVERTS_I64, if registers of i64 convert to and from floats; low_words, high_words;
+ *           store_two_bf16 */
 #ifndef KILN_CORE_RUNTIME_VECTOR_TARGET_H
 #define KILN_CORE_RUNTIME_VECTOR_TARGET_H
 

@@ -242,9 +242,9 @@ static void check_uniform_casts(void) {
 static void check_ramps(void) {
     CHECK(i64, i64, ramp_i64(xs[0], ys[0]), xs[0] + i * ys[0])
     CHECK(i64, i32, ramp_i32(xs[0], ys[0]), xs[0] + i * ys[0])
-    CHECK(i64, bool, ramp_lt(ys[0], xs[1] % (1 << 24)),
-          ys[0] + (__int128)i * (xs[1] % (1 << 24)) < 0)
-    CHECK(i64, bool, ramp_eq(ys[0], xs[1] % (1 << 24)),
+    CHECK(i64, bool, ramp_lt(ys[0], xs[1] % (1 << 24), 48),
+          ys[0] + (__int128)(48 + i) * (xs[1] % (1 << 24)) < 0)
+    CHECK(i64, bool, ramp_eq(ys[0], xs[1] % (1 << 24), 0),
           ys[0] + (__int128)i * (xs[1] % (1 << 24)) == 0)
 }
 

@@ -129,6 +129,23 @@ static void check_copy(KilnDType dtype, Form form, int64_t stride, int n, int pl
 DEFINE_ROUNDING_CHECK(f16)
 DEFINE_ROUNDING_CHECK(bf16)
 
+static void check_two_bf16(void) {
+    static const uint32_t endings[] = {0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF};
+    for (int first = 0; first < 1 << 16; first += LANES) {
+        for (int i = 0; i < COUNT(endings); i++) {
+            vu32 bits = (vu32)ramp_i32(first, 1) << 16 | endings[i];
+            vf32 a = (vf32)bits;
+            vf32 b = (vf32)(bits ^ (uint32_t)random_below(4) << 29);
+            element_bf16 together[2 * LANES];
+            element_bf16 in_turn[2 * LANES];
+            store_two_bf16(together, a, b);
+            store_bf16_in_turn(in_turn, a, b);
+            if (memcmp(together, in_turn, sizeof together) != 0)
+                fail("two bf16 vectors round differently at or after %#x", bits[0]);
+        }
+    }
+}
+
 void check_memory(void) {
     static const int64_t strides[] = {-3, -1, 2, 5};
     for (KilnDType dtype = 0; dtype < KILN_DTYPE_COUNT; dtype++) {
@@ -144,4 +161,5 @@ void check_memory(void) {
     }
     check_rounding_f16();
     check_rounding_bf16();
+    check_two_bf16();
 }
