@@ -315,16 +315,17 @@ static void write_stages(Writer *writer, int level, bool stores) {
         const char *memory = formatted(
             writer, "%s, %s", address_code(writer, stage->origin.buffer, stage->origin.offset, 0),
             index_code(writer, stage->row_stride));
-        const char *local = formatted(
-            writer, "%s, %s", address_code(writer, stage->local, index_number(writer->ir, 0), 0),
-            index_code(writer, tile_size(loops, along)));
+        const char *local =
+            formatted(writer, "%s, %s",
+                      address_code(writer, stage->transposed.buffer, stage->transposed.offset, 0),
+                      index_code(writer, stage->transposed_stride));
         const char *rows =
             formatted(writer, "%s - %s", end_code(writer, along), begin_code(writer, along));
         const char *columns = formatted(writer, "%s - %s", end_code(writer, loops->column_axis),
                                         begin_code(writer, loops->column_axis));
-        write_line(writer, "transpose_%d(%s, %s, %s, %s);", dtype_info[stage->local->dtype].bytes,
-                   stores ? memory : local, stores ? local : memory, stores ? columns : rows,
-                   stores ? rows : columns);
+        write_line(writer, "transpose_%d(%s, %s, %s, %s);",
+                   dtype_info[stage->origin.buffer->dtype].bytes, stores ? memory : local,
+                   stores ? local : memory, stores ? columns : rows, stores ? rows : columns);
         writer->function.needs |= NEEDS_TRANSPOSE;
     }
 }
@@ -333,7 +334,8 @@ static void write_prefetches(Writer *writer) {
     EACH (access, writer->loops->prefetches) {
         int vector_bytes = writer->target->lanes * dtype_info[access->buffer->dtype].bytes;
         for (int copy = 0; copy < writer->copies; copy++)
-            if (writer->pass == 1 && writer->copies > 1 && copy * vector_bytes % CACHE_LINE == 0)
+            if (writer->pass == writer->loops->prefetching_pass && writer->copies > 1 &&
+                copy * vector_bytes % CACHE_LINE == 0)
                 write_line(writer, "__builtin_prefetch(%s);",
                            address_code(writer, access->buffer, access->offset, copy));
     }
@@ -352,6 +354,8 @@ static void write_level(Writer *writer, int level, Pass *pass) {
     }
     if (!pass)
         write_stages(writer, level, false);
+    if (!loops->nest.stores.count && level == stage_level(loops, loops->stages.items))
+        return;
     if (!pass && level == loops->parallel_count)
         write_row(writer);
     else
@@ -375,7 +379,8 @@ Function emit_function(Ir *ir, const Target *target, const Loops *loops) {
         writer.row_may_be_empty |= !loops->tiles[loops->order[i]] &&
                                    index_may_be_zero(loops->nest.extents[loops->order[i]]);
     EACH (stage, loops->stages)
-        declare_local(&writer, stage->local);
+        if (stage->transposed.buffer->kind == TENSOR_LOCAL)
+            declare_local(&writer, stage->transposed.buffer);
     EACH (stash, loops->stashes)
         declare_local(&writer, stash->place->tensor);
     if (loops->vector_axis >= 0)

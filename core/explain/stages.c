@@ -4,7 +4,7 @@
 #include "core/ir/print.h"
 
 static void print_nest(Ir *ir, Text *text, const char *title, const Nest *nest) {
-    if (!nest || !nest->stores.count)
+    if (!nest)
         return;
     text_print(text, "  %s", title);
     for (int k = 0; k < nest->rank; k++)
@@ -32,7 +32,8 @@ static void print_call(Ir *ir, Text *text, const Kernel *kernel) {
         text_print(text, "\n");
         print_nest(ir, text, "prologue over", operand->prologue);
     }
-    print_nest(ir, text, "epilogue over", &kernel->nest);
+    if (kernel->nest.stores.count)
+        print_nest(ir, text, "epilogue over", &kernel->nest);
 }
 
 const char *kernels_text(Ir *ir, KernelList kernels) {
@@ -61,7 +62,7 @@ static void print_loops(Ir *ir, Text *text, const Loops *loops) {
     }
     text_print(text, "\n");
     EACH (stage, loops->stages)
-        text_print(text, "    t%d is a transposed tile of t%d\n", stage->local->id,
+        text_print(text, "    t%d is a transposed tile of t%d\n", stage->transposed.buffer->id,
                    stage->origin.buffer->id);
     EACH (stash, loops->stashes)
         text_print(text, "    pass %d keeps %s\n", stash->pass, expr_text(ir, stash->value));

@@ -22,9 +22,10 @@ typedef LIST(Group *) GroupList;
 
 typedef struct {
     Ir *ir;
-    GroupList order; /* Null where a group has left. */
-    Group **writer;  /* By buffer id. */
-    Group **reader;  /* The latest. */
+    GroupList order;  /* Null where a group has left. */
+    Group **writer;   /* By buffer id. */
+    Group **reader;   /* The latest. */
+    bool *feeds_rows; /* A reduction along rows reads it. */
 } Fusion;
 
 static Group *current(Group *group) {
@@ -63,11 +64,28 @@ static bool is_recent(const Fusion *fusion, const Group *group) {
     return fusion->order.count - group->position <= MAX_DELAY;
 }
 
+/* What both a sum along rows and a sum down columns read goes with the rows, since scheduling can
+ * then move the columns there too. */
+static bool belongs_elsewhere(const Fusion *fusion, const Kernel *producer, const Nest *consumer) {
+    if (producer->call || reduces_rows(consumer) || !reduction_splits(consumer))
+        return false;
+    EACH (store, producer->nest.stores)
+        if (!producer->nest.reduced && fusion->feeds_rows[store->buffer->id])
+            return true;
+    return false;
+}
+
+static bool try_merging(const Fusion *fusion, Kernel *first, const Kernel *second) {
+    return !belongs_elsewhere(fusion, first, &second->nest) &&
+           !belongs_elsewhere(fusion, second, &first->nest) &&
+           merge_kernels(fusion->ir, first, second);
+}
+
 /* Adds `newcomer` to `host`, which moves to the end if the newcomer reads from a later group. */
 static bool try_joining(Fusion *fusion, Group *host, Group *newcomer, int earliest) {
     bool must_move = host->position < earliest;
     if ((must_move && (host->consumer || !is_recent(fusion, host))) ||
-        !merge_kernels(fusion->ir, host->kernel, newcomer->kernel))
+        !try_merging(fusion, host->kernel, newcomer->kernel))
         return false;
     if (must_move)
         move_to_end(fusion, host);
@@ -78,7 +96,7 @@ static bool try_joining(Fusion *fusion, Group *host, Group *newcomer, int earlie
 /* Brings a producer that only `group` reads from into the group's place. */
 static void try_absorbing(Fusion *fusion, Group *group, Group *producer) {
     if (producer->has_other_consumers || current(producer->consumer) != group ||
-        !is_recent(fusion, producer) || !merge_kernels(fusion->ir, producer->kernel, group->kernel))
+        !is_recent(fusion, producer) || !try_merging(fusion, producer->kernel, group->kernel))
         return;
     group->kernel = producer->kernel;
     fusion->order.items[producer->position] = NULL;
@@ -124,49 +142,22 @@ static void add_kernel(Fusion *fusion, Kernel *kernel) {
         try_absorbing(fusion, group, *producer);
 }
 
-static bool only_copies_block(const Kernel *kernel) {
-    const Store *store = kernel->nest.stores.items;
-    return kernel->nest.stores.count == 1 && store->buffer == kernel->operands.items[2].buffer;
-}
-
-static void drop_dead_stores(Kernel *kernel, const bool *is_read) {
-    int kept = 0;
-    EACH (store, kernel->nest.stores)
-        if (store->buffer->kind == TENSOR_OUTPUT || is_read[store->buffer->id])
-            kernel->nest.stores.items[kept++] = *store;
-    kernel->nest.stores.count = kept;
-    if (!kernel->call || kernel->call->kind != CALL_PRODUCT || !kept)
-        return;
-    if (only_copies_block(kernel))
-        kernel->nest.stores.count = 0;
-    else
-        kernel->operands.items[2].buffer = NULL;
-}
-
-/* From the last kernel back, so that one which is dropped keeps nothing alive. */
-static KernelList live_kernels(Ir *ir, GroupList order) {
-    bool *is_read = NEW_ARRAY(ir->arena, bool, ir->tensors.count);
-    for (int i = order.count - 1; i >= 0; i--) {
-        Kernel *kernel = order.items[i] ? order.items[i]->kernel : NULL;
-        if (!kernel)
-            continue;
-        drop_dead_stores(kernel, is_read);
-        TensorList reads = kernel_reads(ir, kernel);
-        EACH (buffer, reads)
-            is_read[(*buffer)->id] = true;
-    }
-    KernelList live = {0};
-    EACH (group, order)
-        if (*group && ((*group)->kernel->call || (*group)->kernel->nest.stores.count))
-            PUSH(ir->arena, live, (*group)->kernel);
-    return live;
-}
-
 void fuse(Ir *ir, Kernels *kernels) {
     Fusion fusion = {.ir = ir,
                      .writer = NEW_ARRAY(ir->arena, Group *, ir->tensors.count),
-                     .reader = NEW_ARRAY(ir->arena, Group *, ir->tensors.count)};
+                     .reader = NEW_ARRAY(ir->arena, Group *, ir->tensors.count),
+                     .feeds_rows = NEW_ARRAY(ir->arena, bool, ir->tensors.count)};
+    EACH (kernel, kernels->kernels) {
+        TensorList reads =
+            reduces_rows(&(*kernel)->nest) ? kernel_reads(ir, *kernel) : (TensorList){0};
+        EACH (buffer, reads)
+            fusion.feeds_rows[(*buffer)->id] = true;
+    }
     EACH (kernel, kernels->kernels)
         add_kernel(&fusion, *kernel);
-    kernels->kernels = live_kernels(ir, fusion.order);
+    KernelList merged = {0};
+    EACH (group, fusion.order)
+        if (*group)
+            PUSH(ir->arena, merged, (*group)->kernel);
+    kernels->kernels = live_kernels(ir, merged);
 }

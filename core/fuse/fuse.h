@@ -7,6 +7,7 @@
 #include "core/lower/lower.h"
 
 void fuse(Ir *ir, Kernels *kernels);
+KernelList live_kernels(Ir *ir, KernelList kernels);
 
 /* Lets each output that updates an input overwrite it directly where no reader can tell, and
  * otherwise copies it there at the end. Such an output's `home` becomes the input. */

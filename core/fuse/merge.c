@@ -156,14 +156,39 @@ static int tallest(const Nest *nest) {
     return height;
 }
 
+static bool are_small_enough(const Nest *first, const Nest *second) {
+    return first->stores.count + second->stores.count <= MAX_KERNEL_STORES &&
+           tallest(first) + tallest(second) <= MAX_KERNEL_HEIGHT;
+}
+
+bool join_nests(Ir *ir, Nest *first, Nest second) {
+    if (!are_small_enough(first, &second))
+        return false;
+    Forwarding forwarding = {.producer = first};
+    Rewriter rewriter = {.ir = ir, .replace = forward_load, .context = &forwarding};
+    second = nest_rewrite(&rewriter, &second, second);
+    if (forwarding.is_misaligned || !(forwarding.forwarded || share_a_load(ir, first, &second)))
+        return false;
+
+    Nest joined = nest_over(nest_shape(first), first->reduced);
+    EACH (store, first->stores)
+        PUSH(ir->arena, joined.stores, *store);
+    EACH (store, second.stores)
+        PUSH(ir->arena, joined.stores, *store);
+    if (nest_exprs(ir, &joined).count > MAX_KERNEL_EXPRS ||
+        (nest_revisits_rows(&joined) && reduction_splits(&joined)))
+        return false;
+    *first = joined;
+    return true;
+}
+
 static bool may_merge(const Kernel *first, const Kernel *second) {
     bool is_piecewise = first->is_piecewise || second->is_piecewise;
     if (second->call || (first->call && first->call->kind != CALL_PRODUCT))
         return false;
     if (is_piecewise && (first->call || first->nest.reduced || second->nest.reduced))
         return false;
-    return first->nest.stores.count + second->nest.stores.count <= MAX_KERNEL_STORES &&
-           tallest(&first->nest) + tallest(&second->nest) <= MAX_KERNEL_HEIGHT;
+    return are_small_enough(&first->nest, &second->nest);
 }
 
 bool merge_kernels(Ir *ir, Kernel *first, const Kernel *second) {
@@ -176,23 +201,9 @@ bool merge_kernels(Ir *ir, Kernel *first, const Kernel *second) {
             : !align(ir, &producer, &consumer, false) && !align(ir, &producer, &consumer, true))
         return false;
 
-    Forwarding forwarding = {.producer = &producer};
-    Rewriter rewriter = {.ir = ir, .replace = forward_load, .context = &forwarding};
-    consumer = nest_rewrite(&rewriter, &consumer, consumer);
-    if (forwarding.is_misaligned ||
-        !(forwarding.forwarded || share_a_load(ir, &producer, &consumer)))
+    if (!join_nests(ir, &producer, consumer))
         return false;
-
-    Nest merged = nest_over(nest_shape(&producer), producer.reduced);
-    EACH (store, producer.stores)
-        PUSH(ir->arena, merged.stores, *store);
-    EACH (store, consumer.stores)
-        PUSH(ir->arena, merged.stores, *store);
-    if (nest_exprs(ir, &merged).count > MAX_KERNEL_EXPRS ||
-        (nest_revisits_rows(&merged) && reduction_splits(&merged)))
-        return false;
-
-    first->nest = merged;
+    first->nest = producer;
     first->is_piecewise |= second->is_piecewise;
     EACH (node, second->nodes)
         PUSH(ir->arena, first->nodes, *node);
@@ -208,7 +219,7 @@ bool reduction_splits(const Nest *nest) {
     for (int k = 0; k < nest->rank; k++)
         may_be_long |= nest->reduced & axis_bit(k) && !index_is_number(nest->extents[k]);
 
-    if (nest->reduced & axis_bit(nest->rank - 1))
+    if (reduces_rows(nest))
         return rows < 64 && (may_be_long || rows * length >= (rows < 8 ? 32768 : 1 << 20));
     /* Down columns. */
     if (nest_revisits_rows(nest))

@@ -8,4 +8,7 @@
  * they were and returns false if that would be wrong or slower. */
 bool merge_kernels(Ir *ir, Kernel *first, const Kernel *second);
 
+/* The same for nests that are over the same axes already. It too fails unless they share data. */
+bool join_nests(Ir *ir, Nest *first, Nest second);
+
 #endif

@@ -36,6 +36,20 @@ AccessList nest_accesses(Ir *ir, const Nest *nest) {
     return accesses;
 }
 
+bool nests_have_same_extents(const Nest *first, const Nest *second) {
+    bool are_same = first->rank == second->rank;
+    for (int k = 0; are_same && k < first->rank; k++)
+        are_same = first->extents[k] == second->extents[k];
+    return are_same;
+}
+
+bool nest_has_reduction(const Nest *nest) {
+    EACH (store, nest->stores)
+        if (store->value->passes)
+            return true;
+    return false;
+}
+
 bool nest_revisits_rows(const Nest *nest) {
     EACH (store, nest->stores)
         if (store->value->passes > (store->offset->axes & nest->reduced ? 0 : 1))

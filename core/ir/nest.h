@@ -38,6 +38,7 @@ typedef struct {
     const Call *call;
     LIST(CallOperand) operands; /* Then the results. */
     bool is_piecewise;          /* It holds a cat, whose loops are worth splitting. */
+    const Expr *tile_rows;      /* If it keeps sums of columns, the rows in each; else null. */
     LIST(int) nodes;            /* The graph's nodes that it computes, with repeats. */
 } Kernel;
 
@@ -64,6 +65,10 @@ static inline bool is_reduced_axis(const Nest *nest, int axis) {
     return nest->reduced & axis_bit(axis);
 }
 
+static inline bool reduces_rows(const Nest *nest) {
+    return is_reduced_axis(nest, nest->rank - 1);
+}
+
 /* With no stores. */
 Nest nest_over(Shape shape, AxisMask reduced);
 
@@ -72,6 +77,9 @@ double nest_points(const Nest *nest, AxisMask axes);
 
 ExprList nest_exprs(Ir *ir, const Nest *nest);
 AccessList nest_accesses(Ir *ir, const Nest *nest); /* Stores first. */
+
+bool nests_have_same_extents(const Nest *first, const Nest *second);
+bool nest_has_reduction(const Nest *nest);
 
 /* Whether something in it needs a finished reduction at each point of the row. */
 bool nest_revisits_rows(const Nest *nest);

@@ -6,6 +6,10 @@
 
 #define CACHE_LINE 64
 
+/* Unused bytes between workers' scratch. Prefetchers run on past the end of a stream, and would
+ * otherwise keep taking lines from the core that writes there. */
+#define SCRATCH_GAP 4096
+
 static inline int64_t lesser(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

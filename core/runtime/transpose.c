@@ -30,43 +30,56 @@ typedef Piece StoredPiece UNALIGNED;
 #define ONE_PIECE(p, step) (*(const StoredPiece *)(p))
 #define TWO_PIECES(p, step) join_pieces(p, (p) + (step))
 
-/* Covers the tile with blocks; the last in each direction overlaps the one before. A tile that is
- * lower or narrower than a block is still read and written in whole 16-byte pieces. */
+/* One block. A tile that is lower or narrower is still read and written in whole 16-byte pieces. */
+#define TRANSPOSE_BLOCK(height, read, target, source)                                              \
+    Row block[SIDE];                                                                               \
+    UNROLLED for (int i = 0; i < SIDE; i++) {                                                      \
+        int64_t offset = HEIGHT > SIDE || i < rows ? i * from_stride : 0;                          \
+        block[i] = (Row)read((source) + offset, SIDE * from_stride);                               \
+    }                                                                                              \
+    UNROLLED for (int bit = 1; bit < SIDE; bit *= 2) {                                             \
+        Row zipped[SIDE];                                                                          \
+        UNROLLED for (int i = 0; i < SIDE / 2; i++) {                                              \
+            zipped[2 * i] = ZIP(TIMES_##height, block[i], block[i + SIDE / 2], 0);                 \
+            zipped[2 * i + 1] = ZIP(TIMES_##height, block[i], block[i + SIDE / 2], 1);             \
+        }                                                                                          \
+        UNROLLED for (int i = 0; i < SIDE; i++) block[i] = zipped[i];                              \
+    }                                                                                              \
+    UNROLLED for (int i = 0; i < SIDE; i++) {                                                      \
+        if (i == columns)                                                                          \
+            break;                                                                                 \
+        *(StoredRow *)((target) + i * to_stride) = block[i];                                       \
+    }
+
+/* Covers the tile with blocks; the last in each direction overlaps the one before. It goes down
+ * strips a cache line wide, so each line is used up at once even where rows evict one another. */
 #define DEFINE_BLOCKS(name, bits, height, read)                                                    \
     static void name(void *to, int64_t to_stride, const void *from, int64_t from_stride,           \
                      int64_t rows, int64_t columns) {                                              \
         enum {                                                                                     \
             SIDE = 128 / (bits),                                                                   \
-            HEIGHT = (height)                                                                      \
+            HEIGHT = (height),                                                                     \
+            STRIP = 8 * CACHE_LINE / (bits)                                                        \
         };                                                                                         \
         typedef VECTOR_OF(uint##bits##_t, HEIGHT) Row;                                             \
         typedef Row StoredRow UNALIGNED;                                                           \
         int64_t last_row = greater(rows - HEIGHT, 0);                                              \
         int64_t last_column = greater(columns - SIDE, 0);                                          \
-        for (int64_t column = 0; column < columns; column += SIDE) {                               \
-            int64_t left = lesser(column, last_column);                                            \
+        bool rows_are_apart = from_stride > 2 * STRIP;                                             \
+        for (int64_t strip = 0; strip < columns; strip += STRIP) {                                 \
+            int64_t strip_end = lesser(strip + STRIP, columns);                                    \
             for (int64_t row = 0; row < rows; row += HEIGHT) {                                     \
                 int64_t top = lesser(row, last_row);                                               \
                 const unaligned_##bits *source =                                                   \
-                    (const unaligned_##bits *)from + top * from_stride + left;                     \
-                Row block[SIDE];                                                                   \
-                UNROLLED for (int i = 0; i < SIDE; i++) {                                          \
-                    int64_t offset = HEIGHT > SIDE || i < rows ? i * from_stride : 0;              \
-                    block[i] = (Row)read(source + offset, SIDE * from_stride);                     \
+                    (const unaligned_##bits *)from + top * from_stride;                            \
+                if (rows_are_apart) {                                                              \
+                    UNROLLED for (int i = 0; i < HEIGHT; i++)                                      \
+                        __builtin_prefetch(source + i * from_stride + strip + STRIP);              \
                 }                                                                                  \
-                UNROLLED for (int bit = 1; bit < SIDE; bit *= 2) {                                 \
-                    Row zipped[SIDE];                                                              \
-                    UNROLLED for (int i = 0; i < SIDE / 2; i++) {                                  \
-                        zipped[2 * i] = ZIP(TIMES_##height, block[i], block[i + SIDE / 2], 0);     \
-                        zipped[2 * i + 1] = ZIP(TIMES_##height, block[i], block[i + SIDE / 2], 1); \
-                    }                                                                              \
-                    UNROLLED for (int i = 0; i < SIDE; i++) block[i] = zipped[i];                  \
-                }                                                                                  \
-                unaligned_##bits *target = (unaligned_##bits *)to + left * to_stride + top;        \
-                UNROLLED for (int i = 0; i < SIDE; i++) {                                          \
-                    if (i == columns)                                                              \
-                        break;                                                                     \
-                    *(StoredRow *)(target + i * to_stride) = block[i];                             \
+                for (int64_t column = strip; column < strip_end; column += SIDE) {                 \
+                    int64_t left = lesser(column, last_column);                                    \
+                    TRANSPOSE_BLOCK(height, read, (unaligned_##bits *)to + left * to_stride + top, \
+                                    source + left)                                                 \
                 }                                                                                  \
             }                                                                                      \
         }                                                                                          \
@@ -118,15 +131,9 @@ OUT_OF_LINE void transpose(char *to, int64_t to_stride, const char *from, int64_
         block_columns = to_stride == rows ? columns - divide_up(side - rows, rows) : 0;
         block_columns = block_columns < side ? 0 : block_columns;
     }
-    /* Rows that share a few cache sets evict each other, so each strip is finished in turn. */
-    bool rows_collide = from_stride * methods->bytes % 1024 == 0 && columns >= 2 * side;
-    int64_t strip = rows_collide ? greater(side, 8) : block_rows;
-    for (int64_t top = 0, height = 0; top < block_rows; top += height) {
-        height = block_rows - top < 2 * strip ? block_rows - top : strip;
-        (height >= 2 * side ? methods->tall_blocks : methods->blocks)(
-            to + top * methods->bytes, to_stride, from + top * from_stride * methods->bytes,
-            from_stride, height, block_columns);
-    }
+    if (block_rows)
+        (block_rows >= 2 * side ? methods->tall_blocks : methods->blocks)(
+            to, to_stride, from, from_stride, block_rows, block_columns);
     if (block_rows < rows)
         methods->elements(to + block_rows * methods->bytes, to_stride,
                           from + block_rows * from_stride * methods->bytes, from_stride,

@@ -50,11 +50,13 @@ static void add_to_step(Scheduler *scheduler, Loops *loops, AccessList accesses)
     }
 }
 
-static bool has_reduction(const Nest *nest) {
-    EACH (store, nest->stores)
-        if (store->value->passes)
-            return true;
-    return false;
+static void finish_loops(Scheduler *scheduler, Loops *loops) {
+    Ir *ir = scheduler->ir;
+    AccessList accesses = nest_accesses(ir, &loops->nest);
+    add_stages(ir, loops);
+    plan_passes(ir, scheduler->target, loops);
+    plan_prefetches(ir, loops);
+    add_to_step(scheduler, loops, accesses);
 }
 
 static void schedule_loops(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
@@ -63,18 +65,14 @@ static void schedule_loops(Scheduler *scheduler, const Kernel *kernel, Nest nest
     for (int splits = 0;; splits++) {
         Loops *loops = new_loops(scheduler, kernel, &nest);
         /* A final sum of a symbolic number of chunks is short, though it may not look so. */
-        bool may_split = !splits || (splits < MAX_SPLITS && !is_reduced_axis(&nest, nest.rank - 1));
-        loops->splits = nest.reduced && may_split && has_reduction(&nest) &&
+        bool may_split = !splits || (splits < MAX_SPLITS && !reduces_rows(&nest));
+        loops->splits = nest.reduced && may_split && nest_has_reduction(&nest) &&
                         !nest_revisits_rows(&nest) && reduction_splits(&nest);
         choose_vectors(ir, scheduler->target, loops);
         choose_tiles(ir, scheduler->target, loops);
         if (loops->splits)
             nest = split_reduction(ir, loops);
-        AccessList accesses = nest_accesses(ir, &loops->nest);
-        add_stages(ir, loops);
-        plan_passes(ir, scheduler->target, loops);
-        plan_prefetches(ir, loops);
-        add_to_step(scheduler, loops, accesses);
+        finish_loops(scheduler, loops);
         if (!loops->splits)
             return;
     }
@@ -85,6 +83,13 @@ static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest)
     if (pack_narrow_types(scheduler->ir, &nest, &rest) && rest.stores.count)
         schedule_loops(scheduler, kernel, rest);
     schedule_loops(scheduler, kernel, nest);
+}
+
+static void schedule_in_row_tiles(Scheduler *scheduler, const Kernel *kernel) {
+    Loops *loops = new_loops(scheduler, kernel, &kernel->nest);
+    loops->tiles[0] = kernel->tile_rows;
+    vectorise_last_axis(scheduler->ir, scheduler->target, loops);
+    finish_loops(scheduler, loops);
 }
 
 static void schedule_segments(Scheduler *scheduler, const Kernel *kernel) {
@@ -104,7 +109,7 @@ static Loops *schedule_fused(const Scheduler *scheduler, const Kernel *kernel, c
         return NULL;
     Loops *loops = new_loops(scheduler, kernel, nest);
     loops->is_fused = true;
-    choose_vectors(scheduler->ir, scheduler->target, loops);
+    vectorise_last_axis(scheduler->ir, scheduler->target, loops);
     choose_tiles(scheduler->ir, scheduler->target, loops);
     return loops;
 }
@@ -127,12 +132,15 @@ static void schedule_call(Scheduler *scheduler, const Kernel *kernel) {
 
 StepList schedule(Ir *ir, const Target *target, KernelList kernels) {
     Scheduler scheduler = {.ir = ir, .target = target, .share = 1};
+    kernels = sum_columns_along_rows(ir, kernels);
     EACH (each, kernels) {
         const Kernel *kernel = *each;
         if (kernel->call) {
             schedule_call(&scheduler, kernel);
         } else if (kernel->is_piecewise) {
             schedule_segments(&scheduler, kernel);
+        } else if (kernel->tile_rows) {
+            schedule_in_row_tiles(&scheduler, kernel);
         } else {
             schedule_nest(&scheduler, kernel, nest_normalise(ir, &kernel->nest));
         }

@@ -11,11 +11,13 @@ enum {
 };
 
 /* Memory that the vector axis crosses at a stride is transposed, a tile at a time, to or from
- * scratch. The tile has a row for each point of the vector axis. */
+ * scratch. The tile has a row for each point of the vector axis. A plain copy needs no scratch: its
+ * stage transposes from one side to the other, and leaves the loops no store. */
 typedef struct {
     Access origin; /* The tile's first element. */
     const Expr *row_stride;
-    Tensor *local; /* A row of it for each column, as long as the vector axis's tile. */
+    Access transposed; /* The first element of that, which has a row for each column. */
+    const Expr *transposed_stride;
 } Stage;
 
 /* A value that one pass over a row keeps in scratch for later ones. */
@@ -49,7 +51,8 @@ typedef struct {
     int passes;
     LIST(Stage) stages;
     LIST(Stash) stashes;
-    AccessList prefetches; /* Of the next row, for the second pass. */
+    AccessList prefetches;
+    int prefetching_pass;
     const Expr *scratch_bytes;
 } Loops;
 

@@ -19,6 +19,10 @@ bool pack_narrow_types(Ir *ir, Nest *nest, Nest *rest);
 
 /* vectorise.c: sets the order, the vector and column axes, the unrolling and the cost. */
 void choose_vectors(Ir *ir, const Target *target, Loops *loops);
+void vectorise_last_axis(Ir *ir, const Target *target, Loops *loops);
+
+/* columns.c */
+KernelList sum_columns_along_rows(Ir *ir, KernelList kernels);
 
 /* stage.c */
 bool can_stage(Ir *ir, const Loops *loops, const Access *access);
@@ -36,9 +40,13 @@ Nest split_reduction(Ir *ir, Loops *loops);
 /* scratch.c */
 Tensor *add_local(Ir *ir, Loops *loops, KilnDType dtype, const Expr *count);
 void plan_passes(Ir *ir, const Target *target, Loops *loops);
+
+/* prefetch.c */
 void plan_prefetches(Ir *ir, Loops *loops);
 
 enum {
+    ENOUGH_TILES = 64,
+    LONG_ROW_POINTS = 32768, /* Such a row leaves the caches between passes. */
     MAX_STAGED_COLUMNS = 64, /* Along a reduced axis, which a tile cannot divide. */
     MAX_STAGED_ROWS = 1024
 };

@@ -4,14 +4,14 @@
 enum {
     /* Vector instructions that a stash must save. */
     STASH_COST = 3,
-    LONG_ROW_STASH_COST = 16, /* Where the row has left the caches. */
-    LONG_ROW_POINTS = 32768,
-    CACHED_POINTS = 65536, /* Fewer are likely in the second-level cache already. */
+    LONG_ROW_STASH_COST = 16,
     GATHER_COST = 16
 };
 
 Tensor *add_local(Ir *ir, Loops *loops, KilnDType dtype, const Expr *count) {
     Tensor *local = tensor_memory(ir, TENSOR_LOCAL, dtype, (Shape){1, &count}, NULL);
+    if (index_is(loops->scratch_bytes, 0))
+        loops->scratch_bytes = index_number(ir, SCRATCH_GAP);
     local->offset = loops->scratch_bytes;
     const Expr *bytes = index_scale(ir, count, dtype_info[dtype].bytes);
     loops->scratch_bytes =
@@ -119,25 +119,4 @@ void plan_passes(Ir *ir, const Target *target, Loops *loops) {
     stasher.pass = loops->passes - 1;
     EACH (store, nest->stores)
         visit(&stasher, store->value);
-}
-
-/* Only the first pass over a row reads new memory, so the second fetches the next row. */
-void plan_prefetches(Ir *ir, Loops *loops) {
-    const Nest *nest = &loops->nest;
-    double length = nest_points(nest, nest->reduced);
-    if (loops->passes < 2 || !loops->parallel_count || loops->unroll < 2 ||
-        !is_reduced_axis(nest, loops->vector_axis) || length > LONG_ROW_POINTS ||
-        nest_points(nest, nest_all_axes(nest)) < CACHED_POINTS)
-        return;
-    int row_axis = loops->order[loops->parallel_count - 1];
-    AccessList accesses = nest_accesses(ir, nest);
-    EACH (access, accesses) {
-        const Expr *along = index_stride(ir, access->offset, loops->vector_axis);
-        const Expr *down = index_stride(ir, access->offset, row_axis);
-        if (access->is_store || access->offset->axes != nest_all_axes(nest) ||
-            access->offset->flags || !along || !index_is(along, 1) || !down)
-            continue;
-        PUSH(ir->arena, loops->prefetches,
-             {access->buffer, index_add(ir, access->offset, down), false});
-    }
 }

@@ -1,6 +1,8 @@
 /* Turns a cat, which is a select on a test of an axis, into one loop for each of its inputs. */
 #include "core/schedule/scheduling.h"
 
+#include "core/fuse/merge.h"
+
 enum {
     SPARE_SEGMENTS = 16,
     MAX_DEPTH = 64
@@ -105,6 +107,15 @@ static bool next_boundary(Segmenter *segmenter, const Nest *nest, int depth, Bou
            find_boundary(segmenter->ir, nest, boundary);
 }
 
+/* Pieces of one size that read the same data, like the halves of a rotation, share their loops. */
+static void add_segment(Segmenter *segmenter, Nest nest) {
+    NestList *segments = &segmenter->segments;
+    Nest *last = segments->count ? &segments->items[segments->count - 1] : NULL;
+    if (!last || last->reduced != nest.reduced || !nests_have_same_extents(last, &nest) ||
+        !join_nests(segmenter->ir, last, nest))
+        PUSH(segmenter->ir->arena, *segments, nest);
+}
+
 static void add_segments(Segmenter *segmenter, const Nest *whole, int depth);
 
 static void cut_box(Segmenter *segmenter, const Nest *nest, Box box, int depth) {
@@ -141,7 +152,7 @@ static void add_segments(Segmenter *segmenter, const Nest *whole, int depth) {
     nest = nest_normalise(ir, &nest);
     Boundary boundary;
     if (!next_boundary(segmenter, &nest, depth, &boundary)) {
-        PUSH(ir->arena, segmenter->segments, nest);
+        add_segment(segmenter, nest);
     } else if (boundary.axis == nest.rank - 1 && write_out_axis(ir, &nest, boundary.axis)) {
         /* In loops of their own, a short inner axis's pieces would cross memory at a stride. */
         add_segments(segmenter, &nest, depth + 1);

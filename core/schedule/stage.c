@@ -4,7 +4,8 @@
 #include <math.h>
 
 enum {
-    LEAST_STAGED_POINTS = 2048 /* Fewer do not repay linking the transposes. */
+    LEAST_STAGED_POINTS = 2048, /* Fewer do not repay linking the transposes. */
+    COLLIDING_BYTES = 2048 /* Rows so far apart evict each other while they are half written. */
 };
 
 static bool may_stage(const Loops *loops) {
@@ -38,21 +39,53 @@ int staged_columns(Ir *ir, const Loops *loops) {
     return columns;
 }
 
+static Access first_in_tile(Ir *ir, const Loops *loops, Access access) {
+    int axes[] = {loops->vector_axis, loops->column_axis};
+    for (int i = 0; i < COUNT_OF(axes); i++)
+        access.offset = index_sub(ir, access.offset,
+                                  index_mul(ir, place_in_tile(ir, loops, axes[i]),
+                                            index_stride(ir, access.offset, axes[i])));
+    return access;
+}
+
+static void add_stage(Ir *ir, Loops *loops, Access memory, Access transposed, const Expr *stride) {
+    PUSH(ir->arena, loops->stages,
+         {first_in_tile(ir, loops, memory), index_stride(ir, memory.offset, loops->vector_axis),
+          transposed, stride});
+}
+
 /* Moves the access to scratch, if it can be staged. */
 static void redirect(Ir *ir, Loops *loops, Access *access) {
     if (!can_stage(ir, loops, access))
         return;
     const Expr *rows = tile_size(loops, loops->vector_axis);
-    const Expr *row = place_in_tile(ir, loops, loops->vector_axis);
-    const Expr *column = place_in_tile(ir, loops, loops->column_axis);
-    Stage stage = {*access, index_stride(ir, access->offset, loops->vector_axis),
-                   add_local(ir, loops, access->buffer->dtype,
-                             index_mul(ir, tile_size(loops, loops->column_axis), rows))};
-    stage.origin.offset =
-        index_sub(ir, access->offset, index_add(ir, index_mul(ir, row, stage.row_stride), column));
-    PUSH(ir->arena, loops->stages, stage);
-    access->buffer = stage.local;
-    access->offset = index_add(ir, index_mul(ir, column, rows), row);
+    Tensor *local = add_local(ir, loops, access->buffer->dtype,
+                              index_mul(ir, tile_size(loops, loops->column_axis), rows));
+    add_stage(ir, loops, *access, (Access){local, index_number(ir, 0), false}, rows);
+    access->buffer = local;
+    access->offset =
+        index_add(ir, index_mul(ir, place_in_tile(ir, loops, loops->column_axis), rows),
+                  place_in_tile(ir, loops, loops->vector_axis));
+}
+
+static bool transpose_directly(Ir *ir, Loops *loops) {
+    const Store *store = loops->nest.stores.items;
+    const Expr *value = store->value;
+    if (loops->nest.stores.count > 1 || loops->nest.reduced || value->kind != EXPR_LOAD ||
+        value->tensor->dtype != store->buffer->dtype || value->axes != store->offset->axes)
+        return false;
+    Access source = {value->tensor, value->operands[0], false};
+    Access target = {store->buffer, store->offset, true};
+    const Expr *stride = index_stride(ir, target.offset, loops->column_axis);
+    bool rows_collide =
+        index_is_number(stride) &&
+        stride->number * dtype_info[target.buffer->dtype].bytes % COLLIDING_BYTES == 0;
+    if (!can_stage(ir, loops, &source) || rows_collide ||
+        !index_is(index_stride(ir, target.offset, loops->vector_axis), 1))
+        return false;
+    add_stage(ir, loops, source, first_in_tile(ir, loops, target), stride);
+    loops->nest.stores.count = 0;
+    return true;
 }
 
 static const Expr *redirect_load(Rewriter *rewriter, const Expr *expr) {
@@ -64,7 +97,7 @@ static const Expr *redirect_load(Rewriter *rewriter, const Expr *expr) {
 }
 
 void add_stages(Ir *ir, Loops *loops) {
-    if (loops->column_axis < 0)
+    if (loops->column_axis < 0 || transpose_directly(ir, loops))
         return;
     Rewriter rewriter = {.ir = ir, .replace = redirect_load, .context = loops};
     loops->nest = nest_rewrite(&rewriter, &loops->nest, loops->nest);

@@ -15,8 +15,7 @@ enum {
     /* Rows summed in registers before a partial sum is stored: the more, the less is left for the
      * final sum, as long as there are enough tiles. */
     LEAST_COLUMN_CHUNK = 32,
-    MOST_COLUMN_CHUNK = 128,
-    ENOUGH_TILES = 64
+    MOST_COLUMN_CHUNK = 128
 };
 
 const Expr *loops_begin(Ir *ir, const Loops *loops, int axis) {

@@ -139,11 +139,11 @@ void choose_vectors(Ir *ir, const Target *target, Loops *loops) {
     const Nest *nest = &loops->nest;
     ExprList exprs = nest_exprs(ir, nest);
     AccessList accesses = nest_accesses(ir, nest);
-    loops->vector_axis = loops->is_fused ? nest->rank - 1 : -1;
+    loops->vector_axis = -1;
     loops->column_axis = -1;
 
     double least = INFINITY;
-    for (int k = nest->rank - 1; k >= 0 && !loops->is_fused; k--) {
+    for (int k = nest->rank - 1; k >= 0; k--) {
         Loops candidate = *loops;
         candidate.vector_axis = k;
         candidate.column_axis = find_column_axis(ir, &candidate, accesses);
@@ -155,6 +155,13 @@ void choose_vectors(Ir *ir, const Target *target, Loops *loops) {
     }
     if (!staged_columns(ir, loops))
         loops->column_axis = -1;
+    set_order(loops);
+    choose_unroll(ir, target, loops);
+}
+
+void vectorise_last_axis(Ir *ir, const Target *target, Loops *loops) {
+    loops->vector_axis = loops->nest.rank - 1;
+    loops->column_axis = -1;
     set_order(loops);
     choose_unroll(ir, target, loops);
 }

@@ -68,6 +68,38 @@ def test_symbolic_sizes_take_any_value(shape):
     check({"x": x}, expected, None, header="input x: f32[rows, columns]\n")
 
 
+COLUMN_SUMS = """
+z = add(x, 1)
+y = sub(z, sum(z, [1], true))
+output y, sum(mul(z, g), [0]), add(amax(y, [0]), 2), any(gt(g, 6), [0]), sum(cast(g, i64), [0])
+"""
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("declared_shape", "shape"),
+    [(None, (1001, 77)), (None, (70, 2050)), *(("r, c", s) for s in [(1, 9), (333, 70), (4, 0)])],
+)
+def test_columns_are_summed_by_the_kernel_that_walks_the_rows(declared_shape, shape, target):
+    x, g = integers(shape), integers(shape)[::-1].copy()
+    sizes = declared_shape or f"{shape[0]}, {shape[1]}"
+    text = f"input x: f32[{sizes}], g: f32[{sizes}]{COLUMN_SUMS}"
+    y = x + 1 - (x + 1).sum(1, keepdims=True)
+    expected = [y, ((x + 1) * g).sum(0), y.max(0) + 2, (g > 6).any(0), g.sum(0)]
+    for got, value in zip(kiln.compile(text, target=target)(x, g), expected, strict=True):
+        np.testing.assert_array_equal(got, value)
+    assert "where(is_zero(i0 - begin0)" in kiln.explain(text, stage="schedule")
+
+
+def test_the_halves_of_a_rotation_share_their_loops():
+    x = integers((301, 48))
+    rotation = "add(x, cat([neg(slice(x, 1, 24, 48)), slice(x, 1, 0, 24)], 1))"
+    text = f"{declared(x=x)}output {rotation}"
+    expected = x + np.concatenate([-x[:, 24:], x[:, :24]], 1)
+    np.testing.assert_array_equal(kiln.compile(text)(x), expected)
+    assert kiln.explain(text, stage="schedule").count("loops:") == 1
+
+
 def test_an_index_computed_from_data_is_checked_in_every_lane():
     x, table = integers(1003), np.arange(9, dtype=np.float32) ** 2
     body = "y = index(table, [add(cast(x, i64), 1)])\noutput y"

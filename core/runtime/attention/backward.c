@@ -137,6 +137,7 @@ static bool plan_backward(Backward *job) {
     job->narrow = reserve(used, STRIP * job->score_row);
     job->pairs = reserve(used, QUERY_BLOCK * job->score_row);
     job->staging = reserve(used, problem_staging_bytes(problem, block));
+    reserve(used, SCRATCH_GAP);
     return true;
 }
 

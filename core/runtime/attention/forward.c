@@ -82,6 +82,7 @@ static bool plan_forward(Forward *job) {
     job->words = reserve(used, STRIP * row_bytes(kernels, job->key_block));
     job->states = reserve(used, divide_up(queries, STRIP) * job->state_bytes);
     job->staging = reserve(used, problem_staging_bytes(problem, job->key_block));
+    reserve(used, SCRATCH_GAP);
     job->partial_bytes = job->parts.blocks > 1 ? strips * job->parts.blocks * job->state_bytes : 0;
     return true;
 }

@@ -56,6 +56,7 @@ static Layout lay_out(const Kernels *kernels, const Plan *plan) {
     layout.sums = reserve(used, rows * row_bytes(kernels, columns));
     if (plan->swapped)
         layout.transposed = reserve(used, round_up(columns, LANES) * row_bytes(kernels, rows));
+    reserve(used, SCRATCH_GAP);
     if (plan->parts > 1) {
         layout.partial_row = round_up(round_up(plan->columns, LANES) * kernels->word_bytes, 64);
         layout.shared_bytes = plan->batches * plan->parts * plan->rows * layout.partial_row;

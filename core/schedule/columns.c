@@ -1,0 +1,109 @@
+/* Lets a kernel that works along rows also add up the columns that later kernels want, such as the
+ * gradients of a norm's weight and of a bias. That saves them a second trip through memory. Each
+ * tile of rows keeps one row of partial results, and updates it in its last pass over each row. */
+#include "core/schedule/scheduling.h"
+
+#include "core/fuse/fuse.h"
+#include "core/fuse/merge.h"
+
+#include <math.h>
+
+enum {
+    ROW_AXIS = 0,
+    COLUMN_AXIS = 1,
+    LOOKAHEAD = 8, /* Kernels. */
+    LEAST_COLUMNS = 64,
+    /* The rows in a tile. More leave less for the final sum, but round worse and make fewer tasks.
+     */
+    LEAST_ROWS = 8,
+    MOST_ROWS = 128,
+    TILE_POINTS = 49152,
+    FEW_POINTS = 1 << 20 /* They take too little time to need many tasks. */
+};
+
+static bool is_plain_reduction(const Kernel *kernel) {
+    return !kernel->call && !kernel->is_piecewise && kernel->nest.reduced;
+}
+
+static bool is_matrix_reduced_along(Ir *ir, const Nest *nest, int axis) {
+    return nest->rank == 2 && nest->reduced == axis_bit(axis) && nest_runs_along_rows(ir, nest) &&
+           reduction_splits(nest) == (axis == ROW_AXIS);
+}
+
+/* Zero if no number of rows suits the shape. */
+static int64_t rows_in_a_tile(const Nest *nest) {
+    double rows = index_estimate(nest->extents[ROW_AXIS]);
+    double columns = index_estimate(nest->extents[COLUMN_AXIS]);
+    double wanted = fmin(MOST_ROWS, fmax(TILE_POINTS / columns, rows / ENOUGH_TILES));
+    if (columns < LEAST_COLUMNS || (wanted < LEAST_ROWS && rows * columns > FEW_POINTS))
+        return 0;
+    return (int64_t)fmax(LEAST_ROWS, wanted);
+}
+
+/* A store of a whole tile's reduction, as a store that adds one row to it. */
+static Store accumulating(Ir *ir, const Loops *loops, const Store *store) {
+    const Expr *reduction = store->value;
+    const Expr *is_first =
+        expr_index_equal(ir, place_in_tile(ir, loops, ROW_AXIS), index_number(ir, 0));
+    const Expr *so_far =
+        APPLY(ir, OP_where, is_first, expr_identity(ir, reduction->op, reduction->type),
+              expr_load(ir, store->buffer, store->offset));
+    return (Store){store->buffer, store->offset,
+                   APPLY(ir, reduction->op, so_far, reduction->operands[0])};
+}
+
+/* On success `guest` is left with the combining of the tiles' results. */
+static bool take_over(Ir *ir, Nest *host, Kernel *guest, const Expr *tile_rows) {
+    Loops loops = {.nest = nest_normalise(ir, &guest->nest),
+                   .order = {COLUMN_AXIS, ROW_AXIS},
+                   .vector_axis = COLUMN_AXIS,
+                   .tiles = {[ROW_AXIS] = tile_rows}};
+    if (!is_matrix_reduced_along(ir, &loops.nest, ROW_AXIS) || nest_revisits_rows(&loops.nest) ||
+        !nest_has_reduction(&loops.nest) || !nests_have_same_extents(host, &loops.nest))
+        return false;
+    Nest final = split_reduction(ir, &loops);
+    EACH (store, loops.nest.stores) {
+        if (store->buffer->home != store->buffer) /* Others may still have to read the input. */
+            return false;
+        if (store->value->passes)
+            *store = accumulating(ir, &loops, store);
+    }
+    if (!join_nests(ir, host, loops.nest))
+        return false;
+    guest->nest = final;
+    return true;
+}
+
+static bool reads_any(Ir *ir, const Kernel *kernel, const Table *buffers) {
+    TensorList reads = kernel_reads(ir, kernel);
+    EACH (buffer, reads)
+        if (identity_get(buffers, *buffer))
+            return true;
+    return false;
+}
+
+static void host_later_kernels(Ir *ir, Kernel *host, Kernel *const *later, int later_count) {
+    Nest nest = nest_normalise(ir, &host->nest);
+    if (!is_matrix_reduced_along(ir, &nest, COLUMN_AXIS) || !rows_in_a_tile(&nest))
+        return;
+    const Expr *tile_rows = index_number(ir, rows_in_a_tile(&nest));
+    Table written_later = {0};
+    for (int i = 0; i < later_count && i < LOOKAHEAD; i++) {
+        Kernel *guest = later[i];
+        if (is_plain_reduction(guest) && !reads_any(ir, guest, &written_later) &&
+            take_over(ir, &nest, guest, tile_rows)) {
+            host->nest = nest;
+            host->tile_rows = tile_rows;
+        }
+        TensorList writes = kernel_writes(ir, guest);
+        EACH (buffer, writes)
+            identity_put(ir->arena, &written_later, *buffer, guest);
+    }
+}
+
+KernelList sum_columns_along_rows(Ir *ir, KernelList kernels) {
+    for (int i = 0; i < kernels.count; i++)
+        if (is_plain_reduction(kernels.items[i]))
+            host_later_kernels(ir, kernels.items[i], &kernels.items[i + 1], kernels.count - i - 1);
+    return live_kernels(ir, kernels);
+}
