@@ -34,6 +34,7 @@ typedef struct {
     ScatterMode mode;
     int batch_axes, row_axis, column_axis;
     int64_t target_column_stride;
+    bool goes_by_column; /* Columns have targets of their own, or each lies together in memory. */
     int64_t batches, rows, columns, source_rows;
 
     int64_t shares; /* Of a batch's source; 0 if it is not shared. */
@@ -63,8 +64,11 @@ static void choose_columns(Plan *plan, int64_t tasks) {
     if (plan->columns > 1 || axis < 0)
         return;
     int64_t stride = plan->targets->strides[axis];
-    if (stride && (plan->batches < lesser(tasks, MANY_TASKS) || plan->mode == SCATTER_MEAN))
+    bool are_enough = plan->batches >= lesser(tasks, MANY_TASKS) && plan->mode != SCATTER_MEAN;
+    if (stride && !are_enough)
         return;
+    const int64_t *steps = plan->source->strides;
+    plan->goes_by_column = stride || (are_enough && steps[plan->row_axis] < steps[axis]);
     plan->batch_axes = plan->column_axis = axis;
     plan->target_column_stride = stride;
     plan->columns = plan->out->sizes[axis];
@@ -73,12 +77,12 @@ static void choose_columns(Plan *plan, int64_t tasks) {
 
 static void choose_shares(Plan *plan, int64_t tasks) {
     int64_t shares = divide_up(lesser(tasks, MANY_TASKS), plan->batches);
-    if (plan->mode == SCATTER_ADD && !plan->target_column_stride && shares > 1 &&
+    if (plan->mode == SCATTER_ADD && !plan->goes_by_column && shares > 1 &&
         plan->source_rows / shares / ROWS_PER_SHARED_ROW >= plan->rows)
         plan->shares = shares;
 }
 
-/* Columns with targets of their own are not sorted, so a tile has all the rows. */
+/* Nothing is sorted, so a tile has all the rows. */
 static void choose_column_tiles(Plan *plan, int64_t tasks) {
     int64_t most = lesser(TILE_BYTES / (plan->rows * plan->loops->sum_bytes),
                           plan->columns / divide_up(tasks, plan->batches));
@@ -167,7 +171,7 @@ static Plan make_plan(const RoutineCall *call, const ScatterLoops *loops) {
     choose_shares(&plan, tasks);
     plan.sums_apart =
         !plan.shares && plan.mode != SCATTER_ASSIGN && loops->sum_bytes != loops->element_bytes;
-    if (plan.target_column_stride)
+    if (plan.goes_by_column)
         choose_column_tiles(&plan, tasks);
     else
         choose_tiles(&plan, tasks, call->workers);

@@ -181,7 +181,8 @@ INLINE void transfer_elements(const Transfer *transfer, _Bool adds) {
 }
 
 INLINE void transfer_any(const Transfer *transfer, _Bool adds) {
-    _Bool is_by_element = transfer->columns == 1 || transfer->target_column_stride;
+    _Bool is_by_element =
+        transfer->columns == 1 || transfer->target_column_stride || is_column_major(transfer->from);
     if (is_by_element && !transfer->entries && !transfer->divisors)
         transfer_elements(transfer, adds);
     else
