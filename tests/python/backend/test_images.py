@@ -1,4 +1,4 @@
-"""Pooling, and the convolutions that become matrix products."""
+"""Operators on images: pooling, convolution as a product, interpolation and padding."""
 
 import pytest
 import torch
@@ -55,3 +55,33 @@ def test_a_large_image_is_left_to_aten_unless_it_lacks_the_type():
     assert {each.reason for each in torch_backend.fallbacks()} == {"ATen is faster at these sizes"}
     wide = (each.detach().double().requires_grad_() for each in (x, weight))
     assert_agrees(convolve, tuple(wide))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolation(dynamic):
+    def resized(x):
+        return (
+            F.interpolate(x, scale_factor=(1.1, 2.3), mode="bilinear"),
+            F.interpolate(x, (3, 1), mode="bilinear", align_corners=True),
+            F.interpolate(x, (11, 4), mode="bicubic"),
+            F.interpolate(x[0], scale_factor=0.6, mode="linear"),
+            F.interpolate(x[None], (4, 3, 9), mode="trilinear", align_corners=True),
+        )
+
+    last = torch.randn(2, 3, 5, 7).contiguous(memory_format=torch.channels_last).requires_grad_()
+    calls = [(trained(2, 3, 6, 8),), (trained(4, 3, 7, 9) if dynamic else last,)]
+    subject = compiled(resized, dynamic=dynamic)
+    assert_agrees(resized, *calls, subject=subject, strides=False, atol=1e-4, rtol=1e-4)
+
+
+def test_enlarging_many_planes_scatters_their_gradients_a_plane_at_a_time():
+    assert_agrees(lambda x: F.interpolate(x, scale_factor=2), (trained(4, 33, 20, 20),))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_padding_by_reflection_and_by_the_edge(dynamic):
+    def padded(x):
+        return [F.pad(x, (3, 0, 1, 2), mode) for mode in ("reflect", "replicate")]
+
+    calls = [(trained(2, 3, 4, 5),), (trained(2, 3, 6, 4),)]
+    assert_agrees(padded, *calls[: 1 + dynamic], subject=compiled(padded, dynamic=dynamic))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kiln.torch_backend import custom_ops
+from kiln.torch_backend import custom_ops, interpolation
 
 aten = torch.ops.aten
 
@@ -129,4 +129,8 @@ def _cross_entropy(
 REPLACEMENTS: dict[Any, Any] = {
     aten.scaled_dot_product_attention.default: _attention,
     aten.cross_entropy_loss.default: _cross_entropy,
+    aten.upsample_linear1d.vec: interpolation.linear,
+    aten.upsample_bilinear2d.vec: interpolation.linear,
+    aten.upsample_trilinear3d.vec: interpolation.linear,
+    aten.upsample_bicubic2d.vec: interpolation.cubic,
 }

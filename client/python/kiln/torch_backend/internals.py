@@ -1,6 +1,7 @@
 """Every use of PyTorch's private interfaces, so that a new release breaks one file at most."""
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ certainly = symbolic_shapes.statically_known_true
 mark_dynamic_dims = runtime_wrappers.mark_dynamo_propagated_dynamic_indices
 outside_tracing = _disable_current_modes
 without_autocast = torch._C._DisableAutocast
+suggested_format = torch._prims_common.suggest_memory_format
 profiler_range = torch._C._profiler._RecordFunctionFast
 
 
@@ -91,27 +93,33 @@ def composites_replaced(replacements: Mapping[Operator, Function]) -> Iterator[N
     Only tracing consults these kernels, and Dynamo's lock admits one trace at a time.
     A replacement declines by returning NotImplemented, or by asking about a size that data decides.
     """
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    composite, autograd = (
+        torch._C.DispatchKey.CompositeImplicitAutograd,
+        torch._C.DispatchKey.Autograd,
+    )
 
-    def kernel(op: Operator, replacement: Function) -> Function:
+    def kernel(replacement: Function, otherwise: Function) -> Function:
         def run(*args: Any, **kwargs: Any) -> Any:
             result = NotImplemented
             if _is_plain_trace([*args, *kwargs.values()]):
                 with contextlib.suppress(symbolic_shapes.GuardOnDataDependentSymNode):
                     result = replacement(*args, **kwargs)
-            return op._op_dk(key, *args, **kwargs) if result is NotImplemented else result
+            return otherwise(*args, **kwargs) if result is NotImplemented else result
 
         return run
 
-    free = [op for op in replacements if key not in op.py_kernels]
-    for op in free:
-        op.py_kernels[key] = kernel(op, replacements[op])
+    originals = {op: op.py_kernels for op in replacements}
+    for op, theirs in originals.items():
+        ours = kernel(
+            replacements[op], theirs.get(composite, functools.partial(op._op_dk, composite))
+        )
+        op.py_kernels = theirs | dict.fromkeys({composite} | (theirs.keys() & {autograd}), ours)
         op._dispatch_cache.clear()
     try:
         yield
     finally:
-        for op in free:
-            del op.py_kernels[key]
+        for op, theirs in originals.items():
+            op.py_kernels = theirs
             op._dispatch_cache.clear()
 
 

@@ -1,6 +1,23 @@
 """The table from ATen's operators to Kiln's, a file a family. Importing it fills the table."""
 
 from kiln.torch_backend.builder import RULES
-from kiln.torch_backend.rules import indexing, layout, networks, pointwise, reductions, windows
+from kiln.torch_backend.rules import (
+    indexing,
+    layout,
+    networks,
+    padding,
+    pointwise,
+    reductions,
+    windows,
+)
 
-__all__ = ["RULES", "indexing", "layout", "networks", "pointwise", "reductions", "windows"]
+__all__ = [
+    "RULES",
+    "indexing",
+    "layout",
+    "networks",
+    "padding",
+    "pointwise",
+    "reductions",
+    "windows",
+]

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from kiln.torch_backend.builder import Builder, computed_as, require, require_sizes, rule
+from kiln.torch_backend.builder import Builder, require, require_sizes, rule
 from kiln.torch_backend.sizes import combine
 from kiln.torch_backend.values import Value
 
@@ -106,15 +106,3 @@ def masked_scatter_backward(k: Builder, grad: Value, mask: Value, shape: Any) ->
         k.full([combine("({} + 1)", count)], 0, k.dtype), [positions], k.flatten(grad)
     )
     return k.reshape(k.narrow(padded, 0, 0, count), k.shape)
-
-
-@rule(aten.replication_pad1d_backward, aten.replication_pad2d_backward)
-@rule(aten.replication_pad3d_backward)
-def replication_pad_backward(k: Builder, grad: Value, x: Value, widths: list[Any]) -> Any:
-    require_sizes(widths)
-    folded, shape = k.wide(grad), list(grad.shape)
-    for axis, before in zip(range(-1, -4, -1), widths[::2], strict=False):
-        shape[axis] = x.shape[axis]
-        sources = k.clamp(k.sub(k.arange(0, grad.shape[axis]), before), 0, k.sub(shape[axis], 1))
-        folded = k.index_add(k.full(shape, 0, computed_as(k.dtype)), axis, sources, folded)
-    return folded

@@ -111,12 +111,6 @@ def repeat(k: Builder, x: Value, counts: list[Any]) -> Any:
     return k.reshape(k.expand(spread, [each for pair in pairs for each in pair]), k.shape)
 
 
-@rule(aten.constant_pad_nd)
-def pad(k: Builder, x: Value, widths: list[Any], fill: Any = 0) -> Any:
-    require_sizes(widths)
-    return k.pad(x, widths, fill)
-
-
 @rule(aten.slice_scatter)
 def slice_scatter(
     k: Builder, x: Any, part: Value, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
