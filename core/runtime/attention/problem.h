@@ -7,6 +7,9 @@
 #include "core/runtime/product/tasks.h"
 #include "core/runtime/vector/target.h"
 
+/* The steps that one accumulator takes. Its error grows faster than their number. */
+#define LONGEST_CHAIN 512
+
 enum {
     OPERAND_Q,
     OPERAND_K,
@@ -165,8 +168,16 @@ static inline Matrix sums_as_words(const Kernels *kernels, Matrix sums, int64_t 
 /* Into padded rows. */
 OUT_OF_LINE void multiply(const Kernels *kernels, Matrix a, Panels b, Matrix c, int64_t rows,
                           int64_t columns, int64_t depth, bool accumulate) {
-    kernels->tiles(&(TileProduct){a, b, c.data, c.line, rows, round_up(columns, LANES),
-                                  steps_in(kernels, depth), accumulate});
+    int64_t left = steps_in(kernels, depth);
+    do {
+        int64_t steps = lesser(left, LONGEST_CHAIN);
+        kernels->tiles(&(TileProduct){a, b, c.data, c.line, rows, round_up(columns, LANES), steps,
+                                      accumulate});
+        a.data += steps * a.step;
+        b.data += steps * b.step;
+        accumulate = true;
+        left -= steps;
+    } while (left);
 }
 
 static inline Matrix from_line(Matrix matrix, int64_t line) {
