@@ -37,16 +37,18 @@ def declare(traits, names="", **functions):
     REFERENCES.update({name: (function, traits) for name, function in functions.items()})
 
 
-def on_tensors(function):
+def as_tensor(x, dtype):
+    return x if torch.is_tensor(x) else torch.tensor(x, dtype=torch.float64).to(dtype)
+
+
+def on_tensors(function, is_floating=False):
     """For a function that PyTorch offers on tensors alone."""
 
     def promoted(left, right):
         dtype = torch.result_type(left, right)
-        left, right = (
-            x if torch.is_tensor(x) else torch.tensor(x, dtype=torch.float64).to(dtype)
-            for x in (left, right)
-        )
-        return function(left, right)
+        if is_floating and not dtype.is_floating_point:
+            dtype = torch.get_default_dtype()
+        return function(as_tensor(left, dtype), as_tensor(right, dtype))
 
     return promoted
 
@@ -318,7 +320,7 @@ declare(T.NONE, "atan tanh asinh erf sigmoid", hypot=on_tensors(torch.hypot), dr
 declare(T.NONE, dropout_backward=dropout)
 declare(T.STEEP, "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan asin acos sinh cosh")
 declare(T.STEEP, "acosh atanh erfc lgamma")
-declare(T.STEEP | T.SEES_SIGN, "rsqrt pow", atan2=on_tensors(torch.atan2))
+declare(T.STEEP | T.SEES_SIGN, "rsqrt pow", atan2=on_tensors(torch.atan2, is_floating=True))
 declare(T.COMPOSITE, fma=lambda a, b, c: a * b + c, silu=F.silu)
 declare(T.COMPOSITE | T.CANCELS | T.FINITE, "lerp")
 declare(
