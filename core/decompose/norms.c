@@ -48,31 +48,34 @@ static const Expr *weighted(const Norm *norm, const Expr *value) {
     return norm->weight ? times(norm->site->ir, value, norm->weight) : value;
 }
 
-/* Per row: 1 / sqrt(mean(value^2) + eps). */
-static const Expr *inverse_root_mean_square(const Norm *norm, const Expr *value) {
+/* Per row: 1 / sqrt(mean_square + eps). */
+static const Expr *inverse_root(const Norm *norm, const Expr *mean_square) {
     Ir *ir = norm->site->ir;
-    const Expr *epsilon = like(ir, value, value->type == KILN_F64 ? DBL_EPSILON : FLT_EPSILON);
+    KilnDType type = mean_square->type;
+    const Expr *epsilon = expr_real(ir, type, type == KILN_F64 ? DBL_EPSILON : FLT_EPSILON);
     if (site_has(norm->site, "eps"))
-        epsilon = operand_element(ir, site_number(norm->site, "eps"), value->type, NO_AXES);
-    const Expr *mean_square = rows_mean(&norm->rows, squared(ir, value));
+        epsilon = operand_element(ir, site_number(norm->site, "eps"), type, NO_AXES);
     return rows_keep_per_row(&norm->rows, APPLY(ir, OP_rsqrt, plus(ir, mean_square, epsilon)));
+}
+
+static const Expr *inverse_rms(const Norm *norm) {
+    return inverse_root(norm, rows_share(&norm->rows, rows_dot(&norm->rows, norm->x, norm->x)));
 }
 
 void define_native_layer_norm(Site *site) {
     Ir *ir = site->ir;
     Norm norm = norm_of(site);
     const Expr *bias = parameter_of(&norm, "bias");
-    const Expr *mean = rows_mean(&norm.rows, norm.x);
-    const Expr *centred = minus(ir, norm.x, mean);
-    const Expr *rstd = inverse_root_mean_square(&norm, centred);
-    const Expr *y = times(ir, centred, rstd);
+    Moments moments = rows_moments(&norm.rows, norm.x);
+    const Expr *rstd = inverse_root(&norm, moments.variance);
+    const Expr *y = times(ir, minus(ir, norm.x, moments.mean), rstd);
     if (norm.weight && bias)
         y = APPLY(ir, OP_fma, y, norm.weight, bias);
     else
         y = bias ? plus(ir, y, bias) : weighted(&norm, y);
     site_give_map(site, norm.dtype, norm.rows.shape, y);
     if (site->node->result_count > 1) {
-        site_give(site, rows_result(&norm.rows, norm.parameter_dtype, mean));
+        site_give(site, rows_result(&norm.rows, norm.parameter_dtype, moments.mean));
         site_give(site, rows_result(&norm.rows, norm.parameter_dtype, rstd));
     }
 }
@@ -83,7 +86,7 @@ void define_layer_norm(Site *site) {
 
 void define_rms_norm(Site *site) {
     Norm norm = norm_of(site);
-    const Expr *y = times(site->ir, norm.x, inverse_root_mean_square(&norm, norm.x));
+    const Expr *y = times(site->ir, norm.x, inverse_rms(&norm));
     site_give_map(site, norm.dtype, norm.rows.shape, weighted(&norm, y));
 }
 
@@ -112,7 +115,7 @@ static void give_parameter_gradient(const Norm *norm, const Expr *value) {
 /* Takes out of `gradient` its part along `normed`, which rescaling would undo. */
 static const Expr *across(const Norm *norm, const Expr *gradient, const Expr *normed) {
     Ir *ir = norm->site->ir;
-    const Expr *along = rows_mean(&norm->rows, times(ir, gradient, normed));
+    const Expr *along = rows_share(&norm->rows, rows_dot(&norm->rows, gradient, normed));
     const Expr *against = rows_keep_per_row(&norm->rows, APPLY(ir, OP_neg, along));
     return APPLY(ir, OP_fma, normed, against, gradient);
 }
@@ -135,7 +138,7 @@ void define_rms_norm_backward(Site *site) {
     Ir *ir = site->ir;
     Norm norm = norm_of(site);
     const Expr *gradient = gradient_of(&norm);
-    const Expr *rstd = inverse_root_mean_square(&norm, norm.x);
+    const Expr *rstd = inverse_rms(&norm);
     const Expr *normed = times(ir, norm.x, rstd);
     site_give_map(site, norm.dtype, norm.rows.shape,
                   times(ir, across(&norm, weighted(&norm, gradient), normed), rstd));

@@ -127,16 +127,26 @@ void define_any(Site *site) {
 }
 
 /* In f64, where the square of any f32 neither overflows nor vanishes. */
+static const Expr *sum_of_squared_deviations(const Rows *rows, Tensor *input) {
+    Ir *ir = rows->ir;
+    const Expr *x = rows_read(rows, input, KILN_F64);
+    if (input->dtype == KILN_F64) {
+        const Expr *count = expr_from_index(ir, KILN_F64, rows_length(rows));
+        return times(ir, rows_moments(rows, x).variance, count);
+    }
+    /* With so many spare digits, the mean needs no correction. */
+    const Expr *deviation = minus(ir, x, rows_mean(rows, x));
+    return rows_dot(rows, deviation, deviation);
+}
+
 static void give_spread(Site *site, bool takes_root) {
     Ir *ir = site->ir;
     Tensor *input = site_tensor(site, "input");
     Rows rows = reduced_rows(site, input);
-    const Expr *x = rows_read(&rows, input, KILN_F64);
-    const Expr *deviation = minus(ir, x, rows_mean(&rows, x));
-    const Expr *squares = rows_reduce(&rows, OP_add, squared(ir, deviation));
+    const Expr *squares = sum_of_squared_deviations(&rows, input);
     const Expr *freedom = minus(ir, expr_from_index(ir, KILN_F64, rows_length(&rows)),
-                                like(ir, x, site_real(site, "correction")));
-    const Expr *variance = over(ir, squares, APPLY(ir, OP_maximum, freedom, like(ir, x, 0)));
+                                like(ir, squares, site_real(site, "correction")));
+    const Expr *variance = over(ir, squares, APPLY(ir, OP_maximum, freedom, like(ir, squares, 0)));
     give_reduced(site, &rows, input->dtype, takes_root ? APPLY(ir, OP_sqrt, variance) : variance);
 }
 

@@ -19,10 +19,19 @@ const Expr *rows_reduce(const Rows *rows, ScalarOp combine, const Expr *value) {
     return tensor_element(rows->ir, reduced, rows->shape);
 }
 
-const Expr *rows_mean(const Rows *rows, const Expr *value) {
-    const Expr *total = rows_reduce(rows, OP_add, value);
-    const Expr *count = expr_from_index(rows->ir, value->type, rows_length(rows));
+/* The emitter spends one instruction on each term of this form. */
+const Expr *rows_dot(const Rows *rows, const Expr *left, const Expr *right) {
+    Ir *ir = rows->ir;
+    return rows_reduce(rows, OP_add, APPLY(ir, OP_fma, left, right, like(ir, left, 0)));
+}
+
+const Expr *rows_share(const Rows *rows, const Expr *total) {
+    const Expr *count = expr_from_index(rows->ir, total->type, rows_length(rows));
     return rows_keep_per_row(rows, over(rows->ir, total, count));
+}
+
+const Expr *rows_mean(const Rows *rows, const Expr *value) {
+    return rows_share(rows, rows_reduce(rows, OP_add, value));
 }
 
 const Expr *rows_keep_per_row(const Rows *rows, const Expr *value) {
@@ -40,6 +49,19 @@ const Expr *rows_length(const Rows *rows) {
 
 Tensor *rows_result(const Rows *rows, KilnDType dtype, const Expr *value) {
     return tensor_map(rows->ir, dtype, rows->per_row, as_result(rows->ir, dtype, value));
+}
+
+/* The first pass's mean is off by a few ULP, which is all that a flat row deviates by. The second
+ * pass measures that error beside the squares, and takes it out of both. */
+Moments rows_moments(const Rows *rows, const Expr *x) {
+    Ir *ir = rows->ir;
+    const Expr *estimate = rows_mean(rows, x);
+    const Expr *deviation = minus(ir, x, estimate);
+    const Expr *error = rows_mean(rows, deviation);
+    const Expr *mean_square = rows_share(rows, rows_dot(rows, deviation, deviation));
+    const Expr *variance = minus(ir, mean_square, squared(ir, error));
+    return (Moments){rows_keep_per_row(rows, plus(ir, estimate, error)),
+                     APPLY(ir, SCALAR_LARGER, variance, like(ir, x, 0))};
 }
 
 Exponentials rows_exponentials(const Rows *rows, ScalarOp maximum, const Expr *x) {

@@ -22,7 +22,9 @@ const Expr *rows_read(const Rows *rows, Tensor *tensor, KilnDType dtype);
 
 /* Each makes a tensor, so that the value is computed once, and returns a read of it. */
 const Expr *rows_reduce(const Rows *rows, ScalarOp combine, const Expr *value);
+const Expr *rows_dot(const Rows *rows, const Expr *left, const Expr *right);
 const Expr *rows_mean(const Rows *rows, const Expr *value);
+const Expr *rows_share(const Rows *rows, const Expr *total); /* Divided by the row's length. */
 const Expr *rows_keep_per_row(const Rows *rows, const Expr *value);
 const Expr *rows_keep_per_element(const Rows *rows, const Expr *value);
 
@@ -31,6 +33,15 @@ const Expr *rows_length(const Rows *rows);
 
 /* A tensor of `per_row`'s shape. */
 Tensor *rows_result(const Rows *rows, KilnDType dtype, const Expr *value);
+
+/* Per row. */
+typedef struct {
+    const Expr *mean;
+    const Expr *variance; /* The mean of the squared deviations. */
+} Moments;
+
+/* In two passes. A row of equal elements gives that element and zero. */
+Moments rows_moments(const Rows *rows, const Expr *x);
 
 /* The parts of a softmax of `x`, which is in a register type. */
 typedef struct {

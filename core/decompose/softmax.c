@@ -39,7 +39,7 @@ void define_softmax_backward(Site *site) {
     Rows rows = rows_of(site, gradient);
     const Expr *g = rows_read(&rows, gradient, dtype);
     const Expr *y = rows_read(&rows, site_tensor_like(site, "output", gradient), dtype);
-    const Expr *expected = rows_reduce(&rows, OP_add, times(ir, g, y));
+    const Expr *expected = rows_dot(&rows, g, y);
     site_give_map(site, dtype, rows.shape, times(ir, y, minus(ir, g, expected)));
 }
 

@@ -184,16 +184,30 @@ static Accumulator start_accumulator(Writer *writer, const Expr *reduction, Pass
     return accumulator;
 }
 
+/* In a sum of fma(a, b, 0), the partial sum can take the place of the zero. */
+static bool is_sum_of_products(const Expr *reduction) {
+    const Expr *term = reduction->operands[0];
+    return reduction->op == OP_add && term->kind == EXPR_APPLY && term->op == OP_fma &&
+           term->operands[2]->kind == EXPR_CONSTANT && term->operands[2]->real == 0;
+}
+
 static void write_accumulation(Writer *writer, const Accumulator *accumulator) {
     const Expr *reduction = accumulator->reduction;
     const char *type = type_name(reduction->type);
     bool has_idle_lanes = vectors_run_along_rows(writer) && !fills_lanes(writer);
     for (int copy = 0; copy < accumulator->copies && copy < writer->copies; copy++) {
+        const char *name = copy_name(writer, accumulator->variable, copy);
+        if (is_sum_of_products(reduction) && !has_idle_lanes) {
+            const Expr *const *factors = reduction->operands[0]->operands;
+            const char *left = value_code(writer, factors[0], copy);
+            const char *right = value_code(writer, factors[1], copy);
+            write_line(writer, "%s = fma_%s(%s, %s, %s);", name, type, left, right, name);
+            continue;
+        }
         const char *value = value_code(writer, reduction->operands[0], copy);
         if (has_idle_lanes)
             value = formatted(writer, "where_%s(first_lanes(%s), %s, %s)", type, writer->lanes,
                               value, identity_code(writer, reduction));
-        const char *name = copy_name(writer, accumulator->variable, copy);
         write_line(writer, "%s = %s_%s(%s, %s);", name, scalar_op_name(writer->ir, reduction->op),
                    type, name, value);
     }

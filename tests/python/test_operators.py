@@ -101,6 +101,21 @@ def test_long_sums_keep_their_digits():
     np.testing.assert_allclose(run(text, x), [exact.sum(), exact.mean(), exact.std(ddof=1)], 1e-6)
 
 
+@pytest.mark.parametrize(("dtype", "name"), [(np.float32, "f32"), (np.float64, "f64")])
+def test_a_flat_row_has_its_value_for_a_mean_and_no_spread(dtype, name):
+    program = kiln.compile(
+        f"input x: {name}[50, n]\ny, mean, rstd = native_layer_norm(x, [n], eps=0.25)\n"
+        "output y, mean, rstd, std(x, [1])"
+    )
+    levels = np.geomspace(0.1, 1e12, 50, dtype=dtype)[:, None]
+    for length in (3, 49, 768, 19074):
+        y, mean, rstd, spread = program(levels.repeat(length, 1))
+        assert np.array_equal(mean, levels)
+        assert np.all(rstd == 2)
+        assert not y.any()
+        assert not spread.any()
+
+
 def test_positions_past_two_to_the_31st():
     text = """
         input x: u8[n]
