@@ -3,6 +3,7 @@
 
 ENVIRONMENT ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kiln-development
 PYTHON ?= $(ENVIRONMENT)/bin/python
+PREFIX ?= /usr/local
 
 need = deploy/install-dependencies
 configure = cmake -S . -G Ninja --log-level=WARNING
@@ -10,7 +11,7 @@ in_build = PYTHONPATH="$(CURDIR)/build/python" PATH="$(CURDIR)/build/bin:$$PATH"
 # The group of pyproject.toml's dependency-groups that is named, unless PYTHON was given.
 python_group = $(if $(filter file,$(origin PYTHON)),deploy/install-python "$(ENVIRONMENT)" $(1))
 
-.PHONY: demo configure build lint format bench package clean
+.PHONY: demo install configure build lint format bench package clean
 .PHONY: test test-c test-sanitized test-python test-packages
 .NOTPARALLEL:
 
@@ -19,6 +20,12 @@ demo:
 	$(configure) -B build
 	cmake --build build --target kilnd demo
 	build/bin/demo
+
+install:
+	$(need) build
+	$(configure) -B build
+	cmake --build build --target kilnd kiln_cli kiln
+	cmake --install build --prefix "$(PREFIX)"
 
 configure:
 	$(need) build test

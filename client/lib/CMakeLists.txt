@@ -36,6 +36,10 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kiln-config-version.cmake DESTINATION 
 
 # kiln.pc finds the rest relative to itself, so `cmake --install --prefix` may put it anywhere.
 file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+# Under any prefix but the system's, a program that links would not find the library when it runs.
+if(NOT CMAKE_INSTALL_PREFIX STREQUAL "/usr")
+  set(run_path "-Wl,-rpath,\${libdir} ")
+endif()
 configure_file(kiln.pc.in kiln.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kiln.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
         COMPONENT development)
