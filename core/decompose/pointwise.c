@@ -205,8 +205,7 @@ void define_clamp(Site *site) {
     }
     if (site_has(site, "max")) {
         const Expr *high = pointwise_copied(&pointwise, pointwise.count - 1);
-        x = is_real_constant(high) ? choose(ir, APPLY(ir, OP_gt, x, high), high, x)
-                                   : APPLY(ir, OP_minimum, x, high);
+        x = APPLY(ir, is_real_constant(high) ? SCALAR_SMALLER : OP_minimum, x, high);
     }
     pointwise_give(&pointwise, x);
 }

@@ -286,6 +286,7 @@ const Expr *expr_identity(Ir *ir, ScalarOp combine, KilnDType type) {
 const char *scalar_op_name(Ir *ir, ScalarOp op) {
     static const char *const names[SCALAR_OP_COUNT - OP_COUNT] = {
         [SCALAR_LARGER - OP_COUNT] = "larger",
+        [SCALAR_SMALLER - OP_COUNT] = "smaller",
         [SCALAR_RANDOM_KEY - OP_COUNT] = "random_key",
         [SCALAR_RANDOM_UNIFORM - OP_COUNT] = "random_uniform",
         [SCALAR_EXP_NONPOSITIVE - OP_COUNT] = "exp_nonpositive",

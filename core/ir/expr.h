@@ -11,8 +11,10 @@
 /* An Op that has a vector function of its name, or one of these. */
 typedef int ScalarOp;
 enum {
-    /* Like maximum, but a NaN in the second operand gives the first. One instruction. */
+    /* Like maximum and minimum, but a NaN in the second operand gives the first. One instruction.
+     */
     SCALAR_LARGER = OP_COUNT,
+    SCALAR_SMALLER, /* Of floats only. */
     /* i64 (seed, stream) -> i64, and (i64 key, i64 counter) -> f32 in [0, 1). */
     SCALAR_RANDOM_KEY,
     SCALAR_RANDOM_UNIFORM,

@@ -6,6 +6,9 @@
 
 #define CACHE_LINE 64
 
+/* Rows at a multiple of this stride compete for one or two sets of the first cache. */
+#define COLLIDING_BYTES 2048
+
 /* Unused bytes between workers' scratch. Prefetchers run on past the end of a stream, and would
  * otherwise keep taking lines from the core that writes there. */
 #define SCRATCH_GAP 4096

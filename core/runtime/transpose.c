@@ -52,7 +52,8 @@ typedef Piece StoredPiece UNALIGNED;
     }
 
 /* Covers the tile with blocks; the last in each direction overlaps the one before. It goes down
- * strips a cache line wide, so each line is used up at once even where rows evict one another. */
+ * strips a cache line wide, so each line is used up at once. Rows that would evict each other, and
+ * what is prefetched for them, are finished a few at a time. */
 #define DEFINE_BLOCKS(name, bits, height, read)                                                    \
     static void name(void *to, int64_t to_stride, const void *from, int64_t from_stride,           \
                      int64_t rows, int64_t columns) {                                              \
@@ -65,14 +66,15 @@ typedef Piece StoredPiece UNALIGNED;
         typedef Row StoredRow UNALIGNED;                                                           \
         int64_t last_row = greater(rows - HEIGHT, 0);                                              \
         int64_t last_column = greater(columns - SIDE, 0);                                          \
-        bool rows_are_apart = from_stride > 2 * STRIP;                                             \
-        for (int64_t strip = 0; strip < columns; strip += STRIP) {                                 \
-            int64_t strip_end = lesser(strip + STRIP, columns);                                    \
+        bool rows_collide = from_stride * (bits) % (8 * COLLIDING_BYTES) == 0;                     \
+        bool prefetches = from_stride > 2 * STRIP && !rows_collide;                                \
+        for (int64_t strip = 0, strip_end; strip < columns; strip = strip_end) {                   \
+            strip_end = rows_collide ? columns : lesser(strip + STRIP, columns);                   \
             for (int64_t row = 0; row < rows; row += HEIGHT) {                                     \
                 int64_t top = lesser(row, last_row);                                               \
                 const unaligned_##bits *source =                                                   \
                     (const unaligned_##bits *)from + top * from_stride;                            \
-                if (rows_are_apart) {                                                              \
+                if (prefetches) {                                                                  \
                     UNROLLED for (int i = 0; i < HEIGHT; i++)                                      \
                         __builtin_prefetch(source + i * from_stride + strip + STRIP);              \
                 }                                                                                  \

@@ -6,19 +6,12 @@
 #include "core/fuse/fuse.h"
 #include "core/fuse/merge.h"
 
-#include <math.h>
-
 enum {
     ROW_AXIS = 0,
     COLUMN_AXIS = 1,
     LOOKAHEAD = 8, /* Kernels. */
     LEAST_COLUMNS = 64,
-    /* The rows in a tile. More leave less for the final sum, but round worse and make fewer tasks.
-     */
-    LEAST_ROWS = 8,
-    MOST_ROWS = 128,
-    TILE_POINTS = 49152,
-    FEW_POINTS = 1 << 20 /* They take too little time to need many tasks. */
+    LEAST_ROWS = 8 /* In a tile. With fewer, the partial results cost more than a second trip. */
 };
 
 static bool is_plain_reduction(const Kernel *kernel) {
@@ -28,16 +21,6 @@ static bool is_plain_reduction(const Kernel *kernel) {
 static bool is_matrix_reduced_along(Ir *ir, const Nest *nest, int axis) {
     return nest->rank == 2 && nest->reduced == axis_bit(axis) && nest_runs_along_rows(ir, nest) &&
            reduction_splits(nest) == (axis == ROW_AXIS);
-}
-
-/* Zero if no number of rows suits the shape. */
-static int64_t rows_in_a_tile(const Nest *nest) {
-    double rows = index_estimate(nest->extents[ROW_AXIS]);
-    double columns = index_estimate(nest->extents[COLUMN_AXIS]);
-    double wanted = fmin(MOST_ROWS, fmax(TILE_POINTS / columns, rows / ENOUGH_TILES));
-    if (columns < LEAST_COLUMNS || (wanted < LEAST_ROWS && rows * columns > FEW_POINTS))
-        return 0;
-    return (int64_t)fmax(LEAST_ROWS, wanted);
 }
 
 /* A store of a whole tile's reduction, as a store that adds one row to it. */
@@ -84,9 +67,12 @@ static bool reads_any(Ir *ir, const Kernel *kernel, const Table *buffers) {
 
 static void host_later_kernels(Ir *ir, Kernel *host, Kernel *const *later, int later_count) {
     Nest nest = nest_normalise(ir, &host->nest);
-    if (!is_matrix_reduced_along(ir, &nest, COLUMN_AXIS) || !rows_in_a_tile(&nest))
+    if (!is_matrix_reduced_along(ir, &nest, COLUMN_AXIS))
         return;
-    const Expr *tile_rows = index_number(ir, rows_in_a_tile(&nest));
+    double columns = index_estimate(nest.extents[COLUMN_AXIS]);
+    const Expr *tile_rows = index_number(ir, (int64_t)column_chunk(&nest, columns));
+    if (columns < LEAST_COLUMNS || tile_rows->number < LEAST_ROWS)
+        return;
     Table written_later = {0};
     for (int i = 0; i < later_count && i < LOOKAHEAD; i++) {
         Kernel *guest = later[i];

@@ -2,7 +2,7 @@
 #include "core/schedule/scheduling.h"
 
 enum {
-    CACHED_POINTS = 16384, /* Fewer are likely in a near cache already. */
+    CACHED_POINTS = 8192, /* Fewer are likely in a near cache already. */
     STRIP_AHEAD_BYTES = 2 * CACHE_LINE
 };
 

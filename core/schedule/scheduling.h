@@ -31,6 +31,7 @@ void add_stages(Ir *ir, Loops *loops);
 
 /* tile.c */
 void choose_tiles(Ir *ir, const Target *target, Loops *loops);
+double column_chunk(const Nest *nest, double columns); /* The most rows for a tile so wide. */
 const Expr *place_in_tile(Ir *ir, const Loops *loops, int axis);
 
 /* Makes the loops store a partial result for each tile of the reduced axes, and returns the nest
@@ -45,7 +46,6 @@ void plan_passes(Ir *ir, const Target *target, Loops *loops);
 void plan_prefetches(Ir *ir, Loops *loops);
 
 enum {
-    ENOUGH_TILES = 64,
     LONG_ROW_POINTS = 32768, /* Such a row leaves the caches between passes. */
     MAX_STAGED_COLUMNS = 64, /* Along a reduced axis, which a tile cannot divide. */
     MAX_STAGED_ROWS = 1024

@@ -4,8 +4,7 @@
 #include <math.h>
 
 enum {
-    LEAST_STAGED_POINTS = 2048, /* Fewer do not repay linking the transposes. */
-    COLLIDING_BYTES = 2048 /* Rows so far apart evict each other while they are half written. */
+    LEAST_STAGED_POINTS = 2048 /* Fewer do not repay linking the transposes. */
 };
 
 static bool may_stage(const Loops *loops) {

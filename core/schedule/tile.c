@@ -12,10 +12,13 @@ enum {
     STRIP_POINTS = 512,      /* Of columns that are summed in chunks. */
     STAGED_POINTS = 4096,    /* All stages together stay well inside the L1 cache. */
     STAGED_COLUMN_TILE = 64, /* Whole cache lines of every type. */
-    /* Rows summed in registers before a partial sum is stored: the more, the less is left for the
-     * final sum, as long as there are enough tiles. */
+    /* The rows in a partial sum. More leave less for the final one, whose reads come from other
+     * cores, but they round worse and make fewer tiles. */
     LEAST_COLUMN_CHUNK = 32,
-    MOST_COLUMN_CHUNK = 128
+    MOST_COLUMN_CHUNK = 128,
+    CHUNK_POINTS = 49152,
+    FEW_TILES = 16,
+    ENOUGH_TILES = 64
 };
 
 const Expr *loops_begin(Ir *ir, const Loops *loops, int axis) {
@@ -81,6 +84,12 @@ static void cover_stages(Tiler *tiler, int64_t vector_step) {
               vector_step);
 }
 
+double column_chunk(const Nest *nest, double columns) {
+    double points = nest_points(nest, nest_all_axes(nest));
+    double tiles = fmin(ENOUGH_TILES, fmax(FEW_TILES, points / CHUNK_POINTS));
+    return fmin(MOST_COLUMN_CHUNK, points / columns / tiles);
+}
+
 void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
     const Nest *nest = &loops->nest;
     if (loops->is_fused) {
@@ -106,8 +115,7 @@ void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
     bool is_strip = loops->splits && !(vector & nest->reduced);
     fill(&tiler, vector, is_strip ? index_number(ir, STRIP_POINTS) : goal, step);
     if (loops->splits) {
-        double strips = nest_points(nest, nest_all_axes(nest)) / index_estimate(tiler.points);
-        double chunk = fmax(LEAST_COLUMN_CHUNK, fmin(MOST_COLUMN_CHUNK, strips / ENOUGH_TILES));
+        double chunk = fmax(LEAST_COLUMN_CHUNK, column_chunk(nest, index_estimate(tiler.points)));
         const Expr *least = index_scale(ir, tiler.points, is_strip ? (int64_t)chunk : 1);
         fill(&tiler, nest->reduced, index_max(ir, goal, least), step);
     }

@@ -123,13 +123,16 @@ static void choose_unroll(Ir *ir, const Target *target, Loops *loops) {
     int most = (busiest || has_maths) && loops->cost <= 45 ? 4 : 2;
     if (loops->cost > 120 || nest_points(nest, nest_all_axes(nest)) * loops->cost < 20000)
         most = 1;
-    while (most > 1 && most * busiest > target->registers / 2)
+    while (most > 1 && most * busiest >= target->registers / 2)
         most /= 2;
     loops->unroll = 1;
     if (loops->vector_axis < 0)
         return;
     const Expr *extent = nest->extents[loops->vector_axis];
     int64_t vectors = index_is_number(extent) ? extent->number / target->lanes : INT32_MAX;
+    /* Each row ends by combining its accumulators, so short ones have few. */
+    if (is_reduced_axis(nest, loops->vector_axis) && vectors >= 8 && vectors < 32 && most > 2)
+        most = 2;
     for (int copies = 2; copies <= most; copies++)
         if (vectors >= 4 * (int64_t)copies ? copies != 3 : vectors && vectors % copies == 0)
             loops->unroll = copies;

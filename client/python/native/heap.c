@@ -15,6 +15,11 @@
 /* The usable part of the range grows by whole huge pages. */
 #define GROWTH_BYTES ((size_t)2 << 20)
 
+/* Large blocks are padded, so that those of equal size start far apart within a page. A core
+ * mistakes a load for a recent store at the same place in another page, and stalls it. */
+#define STAGGERED_BYTES ((size_t)256 << 10)
+#define STAGGER_BYTES 1024
+
 /* Free pages go back to the system once demand has stayed low for this long. */
 #define PERIOD_SECONDS 10
 
@@ -23,7 +28,7 @@ typedef struct {
     size_t end;
 } Extent;
 
-/* Precedes each block. It also keeps blocks of equal size off the same cache sets. */
+/* Precedes each block. */
 typedef struct {
     _Alignas(HEAP_ALIGNMENT) Extent extent;
     void *from_malloc; /* Null if the block is in the range. */
@@ -180,7 +185,7 @@ void *heap_allocate(size_t size) {
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, reserve_range);
         lock();
-        header = carve(total);
+        header = carve(total + (size >= STAGGERED_BYTES ? STAGGER_BYTES : 0));
         unlock();
     }
     header = header ? header : borrow_from_malloc(total);

@@ -161,6 +161,7 @@ DEFINE_PYTHON_DIVISION(f64, )
     CHECK(T, T, fma_##T(x, y, x), HAS_FMA ? fma##f(a, b, a) : a *b + a)                            \
     CHECK(T, T, copysign_##T(x, y), copysign##f(a, b))                                             \
     CHECK(T, T, larger_##T(x, y), b > a ? b : a)                                                   \
+    CHECK(T, T, smaller_##T(x, y), b < a ? b : a)                                                  \
     CHECK(T, T, maximum_##T(x, splat_##T(0)), fabs##f(a) > 0 && signbit(a) ? 0 : a)                \
     CHECK(T, T, floor_##T(x), floor##f(a))                                                         \
     CHECK(T, T, ceil_##T(x), ceil##f(a))                                                           \
