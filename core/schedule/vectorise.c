@@ -123,7 +123,9 @@ static void choose_unroll(Ir *ir, const Target *target, Loops *loops) {
     int most = (busiest || has_maths) && loops->cost <= 45 ? 4 : 2;
     if (loops->cost > 120 || nest_points(nest, nest_all_axes(nest)) * loops->cost < 20000)
         most = 1;
-    while (most > 1 && most * busiest >= target->registers / 2)
+    int held =
+        busiest > 1 && loops->cost > 20 ? busiest + 1 : busiest; /* Registers, for each copy. */
+    while (most > 1 && most * held > target->registers / 2)
         most /= 2;
     loops->unroll = 1;
     if (loops->vector_axis < 0)

@@ -9,8 +9,8 @@
 #define WORKER_COST (2.5 * MICROSECOND) /* Less does not repay a worker. */
 #define TASK_COST (60 * MICROSECOND)
 
-/* Work that may take two cores a millisecond is always cut into enough tasks for many. */
-#define LONG_COST (1700 * MICROSECOND)
+/* Work that may take one core a millisecond is always cut into enough tasks for many. */
+#define LONG_COST (950 * MICROSECOND)
 #define MANY_TASKS 64
 
 /* An axis, cut into nearly equal blocks at multiples of `unit`. */
