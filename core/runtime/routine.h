@@ -23,7 +23,8 @@
  *     takes source's row n. base may be out itself. Parameter: a ScatterMode.
  *
  * scan_DTYPE               in[..., N, C] -> out[..., N, C]
- *     Running sums along N. Floats accumulate as PyTorch's do: f32 in f64, narrower ones in f32. */
+ *     Running sums of numbers along N. Floats accumulate as PyTorch's do: f32 in f64, narrower ones
+ * in f32. */
 #ifndef KILN_CORE_RUNTIME_ROUTINE_H
 #define KILN_CORE_RUNTIME_ROUTINE_H
 

@@ -15,9 +15,8 @@
 #include "core/runtime/sizes.h"
 
 #define TILE_BYTES 16384
-#define UNSORTED_TILE_BYTES                                                                        \
-    262144 /* While a tile fits the second cache, sorting gains nothing.                           \
-            */
+/* While a tile fits the second cache, sorting gains nothing. */
+#define UNSORTED_TILE_BYTES 262144
 #define COLUMN_UNIT 64
 #define ROW_COST 8 /* Costs count the moving of one element. */
 #define TASK_COST 16384

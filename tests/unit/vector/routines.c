@@ -7,16 +7,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ALL_DTYPES(X, name)                                                                        \
-    X(name##_bool_routine), X(name##_u8_routine), X(name##_i8_routine), X(name##_u16_routine),     \
-        X(name##_i16_routine), X(name##_u32_routine), X(name##_i32_routine),                       \
-        X(name##_u64_routine), X(name##_i64_routine), X(name##_f16_routine),                       \
-        X(name##_bf16_routine), X(name##_f32_routine), X(name##_f64_routine)
+#define NUMERIC_DTYPES(X, name)                                                                    \
+    X(name##_u8_routine), X(name##_i8_routine), X(name##_u16_routine), X(name##_i16_routine),      \
+        X(name##_u32_routine), X(name##_i32_routine), X(name##_u64_routine),                       \
+        X(name##_i64_routine), X(name##_f16_routine), X(name##_bf16_routine),                      \
+        X(name##_f32_routine), X(name##_f64_routine)
 #define ITSELF(name) name
 #define ADDRESS(name) &name
-extern const Routine ALL_DTYPES(ITSELF, scatter), ALL_DTYPES(ITSELF, scan);
-static const Routine *const scatters[] = {ALL_DTYPES(ADDRESS, scatter)};
-static const Routine *const scans[] = {ALL_DTYPES(ADDRESS, scan)};
+extern const Routine scatter_bool_routine, NUMERIC_DTYPES(ITSELF, scatter),
+    NUMERIC_DTYPES(ITSELF, scan);
+static const Routine *const scatters[] = {&scatter_bool_routine, NUMERIC_DTYPES(ADDRESS, scatter)};
+static const Routine *const scans[] = {[KILN_U8] = NUMERIC_DTYPES(ADDRESS, scan)};
 
 /* Two batch axes, rows and columns. Targets leave the last axis out of their view. */
 typedef struct {
@@ -284,13 +285,13 @@ void check_scan(void) {
     /* In chunks of one column and of many, and by batches. */
     static const Shape large[] = {
         {{1, 1}, 70001, 1, 0}, {{1, 1}, 3300, 21, 0}, {{50, 9}, 77, 1, 0}};
-    for (KilnDType dtype = 0; dtype < KILN_DTYPE_COUNT; dtype++)
+    for (KilnDType dtype = KILN_U8; dtype < KILN_DTYPE_COUNT; dtype++)
         for (int i = 0; i < 2 * COUNT(small); i++)
             check_one_scan(dtype, &small[i / 2]);
     for (int i = 0; i < COUNT(large); i++) {
         check_one_scan(KILN_F64, &large[i]);
         check_one_scan(KILN_F16 + random_below(3), &large[i]);
-        check_one_scan(random_dtype(false), &large[i]);
+        check_one_scan(KILN_U8 + random_below(KILN_F16 - KILN_U8), &large[i]);
     }
     static const Shape huge[] = {{{1, 1}, 1 << 22, 1, 0}, {{1, 1}, 2048, 2048, 0}};
     for (int i = 0; i < COUNT(huge); i++)
