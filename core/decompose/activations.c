@@ -19,7 +19,9 @@ void define_relu(Site *site) {
 
 void define_threshold_backward(Site *site) {
     Ir *ir = site->ir;
-    Pointwise pointwise = pointwise_begin(site);
+    Pointwise pointwise = pointwise_gather(site);
+    pointwise.count = 2; /* The threshold is converted to the tensors' type. */
+    pointwise_promote(&pointwise);
     const Expr *gradient = pointwise_wide(&pointwise, 0);
     const Expr *x = pointwise_exact(&pointwise, 1);
     const Expr *is_cut = APPLY(ir, OP_le, x, pointwise_wide(&pointwise, 2));

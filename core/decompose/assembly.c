@@ -2,6 +2,7 @@
  * an axis, and reads through a guard; the scheduler splits loops where the branches meet. */
 #include "core/decompose/assembly.h"
 
+#include "core/decompose/slices.h"
 #include "core/decompose/views.h"
 
 typedef struct {

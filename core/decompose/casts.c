@@ -1,4 +1,4 @@
-/* Changes of type: by value, by bits, and to and from quantised integers. */
+/* Changes of type: by value and by bits. */
 #include "core/decompose/site.h"
 
 void define_cast(Site *site) {
@@ -71,43 +71,4 @@ void define_bitcast(Site *site) {
     const Expr *bits = to_bytes < from_bytes ? part_of_element(ir, input, dtype, shape)
                                              : joined_elements(ir, input, dtype, shape);
     site_give_map(site, dtype, shape, expr_bitcast(ir, unsigned_of(dtype), dtype, bits));
-}
-
-static void need_quantised_type(Ir *ir, KilnDType dtype) {
-    if (dtype != KILN_U8 && dtype != KILN_I8)
-        REFUSE(ir, "a quantised type is u8 or i8, not %s", dtype_info[dtype].name);
-}
-
-static const Expr *zero_point_of(const Site *site, KilnDType quantised) {
-    Ir *ir = site->ir;
-    Operand zero_point = site_number(site, "zero_point");
-    if (dtype_info[zero_point.dtype].kind != KIND_INTEGRAL)
-        REFUSE(ir, "zero_point must be an integer");
-    operand_need_fit(ir, zero_point, quantised);
-    return operand_element(ir, zero_point, KILN_F32, NO_AXES);
-}
-
-void define_quantize(Site *site) {
-    Ir *ir = site->ir;
-    Operand input = site_operand(site, "input");
-    KilnDType dtype = site_dtype(site, "dtype", KILN_U8);
-    need_quantised_type(ir, dtype);
-    const Expr *x = operand_exact(ir, input, KILN_F32, input.shape);
-    const Expr *scale = operand_exact(ir, site_number(site, "scale"), KILN_F32, NO_AXES);
-    const Expr *steps = APPLY(ir, OP_round, times(ir, x, one_over(ir, scale)));
-    const Expr *level = plus(ir, steps, zero_point_of(site, dtype));
-    double lowest = dtype == KILN_I8 ? INT8_MIN : 0;
-    level = APPLY(ir, SCALAR_LARGER, like(ir, x, lowest), level);
-    level = APPLY(ir, OP_minimum, level, like(ir, x, lowest + UINT8_MAX));
-    site_give_map(site, dtype, input.shape, expr_cast(ir, dtype, level));
-}
-
-void define_dequantize(Site *site) {
-    Ir *ir = site->ir;
-    Tensor *input = site_tensor(site, "input");
-    need_quantised_type(ir, input->dtype);
-    const Expr *level = element_as(ir, input, KILN_F32, input->shape);
-    const Expr *steps = minus(ir, level, zero_point_of(site, input->dtype));
-    const Expr *scale = operand_exact(ir, site_number(site, "scale"), KILN_F32, NO_AXES);
-    site_give_map(site, KILN_F32, input->shape, times(ir, steps, scale));
 }

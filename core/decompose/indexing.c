@@ -1,6 +1,7 @@
 /* Operators that read or write at positions held in tensors. Reads are maps through checked
  * indices; writes hand rows to the scatter routine. */
 #include "core/decompose/assembly.h"
+#include "core/decompose/site.h"
 #include "core/decompose/views.h"
 #include "core/runtime/routine.h"
 

@@ -1,6 +1,7 @@
 /* Negative log likelihood and cross-entropy over class indices, and their gradients. A row holds
  * one sample's classes: along axis 1, or along the only axis. */
 #include "core/decompose/rows.h"
+#include "core/decompose/site.h"
 #include "core/decompose/views.h"
 
 /* In the order of the table's choices. */

@@ -1,5 +1,6 @@
 /* Layer norm and RMS norm, over the last axes, and their gradients. */
 #include "core/decompose/rows.h"
+#include "core/decompose/site.h"
 #include "core/decompose/views.h"
 
 #include <float.h>

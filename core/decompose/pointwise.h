@@ -18,6 +18,13 @@ typedef struct {
 /* Over the node's tensors and operands, in order, leaving out those that are none. */
 Pointwise pointwise_begin(Site *site);
 
+/* Its two steps, for an operator whose operands do not all promote. They accept any dtype. */
+Pointwise pointwise_gather(Site *site);
+void pointwise_promote(Pointwise *pointwise);
+
+/* Integers and bools become the default floating type. */
+void pointwise_make_floating(Pointwise *pointwise);
+
 /* operand_wide and operand_exact, in the promoted type. */
 const Expr *pointwise_wide(const Pointwise *pointwise, int operand);
 const Expr *pointwise_exact(const Pointwise *pointwise, int operand);

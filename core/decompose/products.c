@@ -1,4 +1,5 @@
 /* Matrix products: views that bring their operands into the form of the product routine. */
+#include "core/decompose/site.h"
 #include "core/decompose/views.h"
 
 static Tensor *product_call(Ir *ir, Tensor *left, Tensor *right) {

@@ -1,5 +1,6 @@
 /* Reductions along any set of axes, and running sums. */
 #include "core/decompose/rows.h"
+#include "core/decompose/site.h"
 #include "core/decompose/views.h"
 
 #include <math.h>
@@ -57,15 +58,11 @@ static void need_elements(const Rows *rows) {
     }
 }
 
-static const Expr *exact_element(const Rows *rows, Tensor *input, KilnDType dtype) {
-    return rows_read(rows, converted_exactly(rows->ir, input, dtype), dtype);
-}
-
 static void give_extreme(Site *site, Op combine) {
     Tensor *input = site_tensor(site, "input");
     Rows rows = reduced_rows(site, input);
     need_elements(&rows);
-    const Expr *x = exact_element(&rows, input, input->dtype);
+    const Expr *x = rows_read_exactly(&rows, input, input->dtype);
     give_reduced(site, &rows, input->dtype, rows_reduce(&rows, combine, x));
 }
 
@@ -90,7 +87,7 @@ static void give_position_of_extreme(Site *site, Op combine) {
     const Expr *position =
         has_axis && shape.rank ? axes[axis] : index_flatten(ir, shape.rank, shape.sizes, axes);
 
-    const Expr *x = exact_element(&rows, input, input->dtype);
+    const Expr *x = rows_read_exactly(&rows, input, input->dtype);
     const Expr *is_extreme = APPLY(ir, OP_eq, x, rows_reduce(&rows, combine, x));
     if (dtype_is_floating(input->dtype))
         is_extreme = APPLY(ir, OP_bitwise_or, is_extreme, APPLY(ir, OP_ne, x, x));
@@ -114,7 +111,7 @@ static void give_truth(Site *site, Op combine) {
     int rank = input->shape.rank;
     AxisMask along = site_has(site, "dim") ? site_axes(site, "dim", rank) : axis_range(0, rank);
     Rows rows = rows_along(site->ir, input->shape, along);
-    const Expr *truth = rows_reduce(&rows, combine, exact_element(&rows, input, KILN_BOOL));
+    const Expr *truth = rows_reduce(&rows, combine, rows_read_exactly(&rows, input, KILN_BOOL));
     give_reduced(site, &rows, input->dtype == KILN_U8 ? KILN_U8 : KILN_BOOL, truth);
 }
 
@@ -163,7 +160,7 @@ void define_logsumexp(Site *site) {
     Tensor *input = site_tensor(site, "input");
     KilnDType dtype = dtype_is_floating(input->dtype) ? input->dtype : KILN_F32;
     Rows rows = reduced_rows(site, input);
-    const Expr *x = exact_element(&rows, input, dtype);
+    const Expr *x = rows_read_exactly(&rows, input, dtype);
     /* An infinite peak is the answer, so this maximum must not miss a NaN. */
     const Expr *peak = rows_reduce(&rows, OP_maximum, x);
     const Expr *exponential = APPLY(ir, SCALAR_EXP_NONPOSITIVE, minus(ir, x, peak));

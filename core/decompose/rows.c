@@ -12,6 +12,10 @@ const Expr *rows_read(const Rows *rows, Tensor *tensor, KilnDType dtype) {
     return expr_cast(rows->ir, register_type(dtype), tensor_element(rows->ir, tensor, rows->shape));
 }
 
+const Expr *rows_read_exactly(const Rows *rows, Tensor *tensor, KilnDType dtype) {
+    return rows_read(rows, converted_exactly(rows->ir, tensor, dtype), dtype);
+}
+
 const Expr *rows_reduce(const Rows *rows, ScalarOp combine, const Expr *value) {
     if (!rows->along)
         return rows_keep_per_row(rows, value);

@@ -20,6 +20,9 @@ Rows rows_along(Ir *ir, Shape shape, AxisMask along);
 /* The tensor's element, broadcast, in the register type of `dtype`. */
 const Expr *rows_read(const Rows *rows, Tensor *tensor, KilnDType dtype);
 
+/* The same, but rounded to `dtype` first, so that each pass over a row sees the same values. */
+const Expr *rows_read_exactly(const Rows *rows, Tensor *tensor, KilnDType dtype);
+
 /* Each makes a tensor, so that the value is computed once, and returns a read of it. */
 const Expr *rows_reduce(const Rows *rows, ScalarOp combine, const Expr *value);
 const Expr *rows_dot(const Rows *rows, const Expr *left, const Expr *right);

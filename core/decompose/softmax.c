@@ -7,16 +7,12 @@ static Rows rows_of(const Site *site, const Tensor *tensor) {
                       axis_bit(site_axis(site, "dim", tensor->shape.rank)));
 }
 
-/* Rounded, so that no pass can see an element above the peak that another pass found. */
-static const Expr *logit(const Rows *rows, Tensor *input) {
-    return rows_read(rows, converted_exactly(rows->ir, input, input->dtype), input->dtype);
-}
-
 void define_softmax(Site *site) {
     Ir *ir = site->ir;
     Tensor *input = site_tensor(site, "input");
     Rows rows = rows_of(site, input);
-    Exponentials parts = rows_exponentials(&rows, SCALAR_LARGER, logit(&rows, input));
+    Exponentials parts =
+        rows_exponentials(&rows, SCALAR_LARGER, rows_read_exactly(&rows, input, input->dtype));
     const Expr *share = rows_keep_per_row(&rows, one_over(ir, parts.total));
     site_give_map(site, input->dtype, input->shape, times(ir, parts.exponential, share));
 }
@@ -25,7 +21,7 @@ void define_log_softmax(Site *site) {
     Ir *ir = site->ir;
     Tensor *input = site_tensor(site, "input");
     Rows rows = rows_of(site, input);
-    const Expr *x = logit(&rows, input);
+    const Expr *x = rows_read_exactly(&rows, input, input->dtype);
     Exponentials parts = rows_exponentials(&rows, SCALAR_LARGER, x);
     const Expr *log_total = rows_keep_per_row(&rows, APPLY(ir, OP_log, parts.total));
     /* Adding the peak to the logarithm first would lose its digits beside a large peak. */

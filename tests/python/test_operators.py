@@ -94,6 +94,16 @@ def test_scalars_alone_compute_as_python_does():
     assert run(text, np.ones(2), 0.999, 3)[0] == pytest.approx(1 / (1 - 0.999**3), rel=1e-12)
 
 
+@pytest.mark.parametrize("exponent", ["0.5", "-0.5", "half", "neg(half)"])
+def test_half_powers_are_roots_as_in_pytorch(exponent):
+    torch = pytest.importorskip("torch")
+    for name, dtype in (("f16", torch.float16), ("f32", torch.float32)):
+        x = torch.tensor([-np.inf, -4, -0.0, 0, 4, np.inf], dtype=dtype)
+        program = kiln.compile(f"input x: {name}[6]\nscalar half: f64\noutput pow(x, {exponent})")
+        wanted = x.pow(0.5 if exponent in ("0.5", "half") else -0.5)
+        assert str(program(x, 0.5).tolist()) == str(wanted.tolist())
+
+
 def test_long_sums_keep_their_digits():
     text = "input x: f32[n]\noutput sum(x), mean(x), std(x)"
     x = np.random.default_rng(0).normal(2.5e5, 1, 3_000_017).astype(np.float32)

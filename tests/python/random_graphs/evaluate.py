@@ -65,9 +65,7 @@ class Value:
                 matches &= (found != 0) | (found.signbit() == self.eager.signbit())
             return matches
         plain, info = self.samples[0], torch.finfo(found.dtype)
-        # PyTorch's sigmoid underflows early, and silu multiplies that by up to 750.
-        least = info.eps * info.tiny + 1000 * torch.finfo(register_type(found.dtype)).tiny
-        tolerance = TOLERANCE_IN_NOISE * self.spread() + info.eps * plain.abs() + least
+        tolerance = TOLERANCE_IN_NOISE * self.spread() + info.eps * (plain.abs() + info.tiny)
         found = found.double()
         return ((found - plain).abs() <= tolerance) | same(found, plain) | ~self.is_stable()
 

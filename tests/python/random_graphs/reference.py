@@ -8,8 +8,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .data import NARROW_FLOATS
-
 aten = torch.ops.aten
 
 
@@ -58,25 +56,40 @@ def multiply(left, right):
     return torch.mul(left, right) if torch.is_tensor(left) else torch.mul(right, left)
 
 
+def with_gaps(x):
+    """Which keeps it from PyTorch's vector loops."""
+    return torch.stack([x, x], -1)[..., 0]
+
+
 def dividing(function):
-    def guarded(left, right):
+    def reference(left, right):
         dtype = torch.result_type(left, right)
-        top, bottom = (torch.as_tensor(x).to(dtype) for x in (left, right))
-        if dtype in (torch.int32, torch.int64):
-            if ((top == torch.iinfo(dtype).min) & (bottom == -1)).any():
-                raise ArithmeticError("PyTorch would die of a signal")
-        elif ((top / bottom).isinf() & top.isfinite() & (bottom != 0)).any():
-            raise ArithmeticError("PyTorch's vector fmod gives NaN where the quotient overflows")
-        return function(left, right)
+        top, bottom = torch.broadcast_tensors(
+            *(as_tensor(x, dtype).to(dtype) for x in (left, right))
+        )
+        may_trap = dtype in (torch.int32, torch.int64)
+        if may_trap and ((top == torch.iinfo(dtype).min) & (bottom == -1)).any():
+            raise ArithmeticError("PyTorch would die of a signal")
+        # PyTorch would take a divisor that is one element, expanded, for a scalar.
+        result = function(left, right.contiguous() if torch.is_tensor(right) else right)
+        # Where the quotient overflows, its vector fmod gives NaN, and its scalar one is right.
+        is_lost = result.isnan() & (top / bottom).isinf() & (bottom != 0)
+        if not is_lost.any():
+            return result
+        return torch.where(is_lost, function(with_gaps(top), with_gaps(bottom)), result)
 
-    return guarded
+    return reference
 
 
-def floor_divide(left, right):
-    result = torch.floor_divide(left, right)
-    if result.dtype in NARROW_FLOATS and (result.nan_to_num(0, 0, 0).abs() > 32).any():
-        raise ArithmeticError("PyTorch rounds at each step, which large quotients show")
-    return result
+def past_overflow(function, tail):
+    """PyTorch divides by 1 + exp(-x), and so gives zero as soon as that overflows."""
+
+    def reference(x):
+        result = function(x)
+        wide = widened(x)
+        return torch.where((-wide).exp().isinf(), tail(wide).to(result.dtype), result)
+
+    return reference
 
 
 def cast(x, dtype):
@@ -311,17 +324,24 @@ declare(T.COPIES | T.JUMPS, threshold_backward=aten.threshold_backward)
 declare(
     T.IEEE | T.ROUNDS_FIRST | T.JUMPS | T.SEES_SIGN | T.LOSES_SIGN,
     trunc_divide=dividing(lambda a, b: torch.div(a, b, rounding_mode="trunc")),
-    floor_divide=dividing(floor_divide),
+    floor_divide=dividing(torch.floor_divide),
     fmod=dividing(torch.fmod),
     remainder=dividing(torch.remainder),
 )
 
-declare(T.NONE, "atan tanh asinh erf sigmoid", hypot=on_tensors(torch.hypot), dropout=dropout)
-declare(T.NONE, dropout_backward=dropout)
+declare(T.NONE, "atan tanh asinh erf", hypot=on_tensors(torch.hypot))
+declare(
+    T.NONE,
+    sigmoid=past_overflow(torch.sigmoid, torch.exp),
+    dropout=dropout,
+    dropout_backward=dropout,
+)
 declare(T.STEEP, "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan asin acos sinh cosh")
 declare(T.STEEP, "acosh atanh erfc lgamma")
 declare(T.STEEP | T.SEES_SIGN, "rsqrt pow", atan2=on_tensors(torch.atan2, is_floating=True))
-declare(T.COMPOSITE, fma=lambda a, b, c: a * b + c, silu=F.silu)
+declare(
+    T.COMPOSITE, fma=lambda a, b, c: a * b + c, silu=past_overflow(F.silu, lambda x: x * x.exp())
+)
 declare(T.COMPOSITE | T.CANCELS | T.FINITE, "lerp")
 declare(
     T.COMPOSITE | T.CANCELS | T.FINITE,

@@ -47,6 +47,7 @@ Test(errors, types) {
         {"index(f, [mask])", "not bool"},
         {"cross_entropy(f, f2)", "class indices"},
         {"quantize(f, 0.1, 0, i32)", "u8 or i8"},
+        {"quantize(f, 0.1, -5, u8)", "zero_point -5 is no value of u8"},
         {"uniform([2], rate)", "seed must be an integer"},
         {"normal([2], 1, dtype=i32)", "takes floating types"},
         {"layer_norm(f, [3], cast(f3, f64))", "weight must be f32"},

@@ -40,6 +40,7 @@ Test(types, promotion_has_three_ranks) {
         {"where(mask, 1, 2.0)", "f32[2, 3]"},
         {"where(mask, h, -1e9)", "f16[2, 3]"},
         {"cat([i, empty, h])", "f32[4, 3]"},
+        {"threshold_backward(i, i, 0.5)", "i32[2, 3]"},
     };
     expect_types(cases, COUNT_OF(cases));
 }
