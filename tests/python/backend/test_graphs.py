@@ -155,11 +155,20 @@ def test_twenty_lengths_compile_each_graph_twice(graphs):
 
 def test_numbers_that_change_cause_no_compile(graphs):
     def f(x, scale, shift):
-        return x * scale + shift
+        y = x.add(x * scale + shift, alpha=scale).sub(x, alpha=-scale).lerp(x, scale / 8)
+        return y.addcmul(x, x, value=scale).addcdiv(x, x.exp(), value=scale)
 
     calls = [(randn(5), 0.5 + n, 4 - 3 * n) for n in (0, 2, 3, 4)]
     assert_agrees(f, *calls, subject=compiled(f, dynamic=True))
     assert len(graphs) == 1
+
+
+def test_a_graph_for_one_value_of_a_float_is_not_served_for_another():
+    def f(x, limit):
+        return x * limit + x.clamp(max=limit)
+
+    calls = [(randn(9), limit) for limit in (0.1, 0.2, 0.4)]
+    assert_agrees(f, *calls, subject=compiled(f, dynamic=True))
 
 
 def test_a_size_that_is_guarded_to_be_one_broadcasts():
@@ -238,21 +247,24 @@ def test_attention(options):
     ],
     ids=["SGD", "AdamW"],
 )
-def test_optimizer_steps(make, foreach, graphs):
+def test_optimizer_steps_under_a_schedule(make, foreach, graphs):
     def train(wrap):
         torch.manual_seed(0)
         weights = [trained(5, 3), trained(7)]
-        step = wrap(make(weights, foreach=foreach).step)
-        for _ in range(3):
+        optimizer = make(weights, foreach=foreach)
+        step = wrap(optimizer.step)
+        for _ in range(5):
             for each in weights:
                 each.grad = torch.randn_like(each)
             step()
+            optimizer.param_groups[0]["lr"] *= 0.9
         return weights
 
     torch.testing.assert_close(
-        train(lambda step: compiled(step, fullgraph=False)), train(lambda step: step)
+        train(lambda step: compiled(step, dynamic=None, fullgraph=False)), train(lambda step: step)
     )
-    assert any("updates" in text for text in graphs)
+    # For the first learning rate, and for any other.
+    assert sum("updates" in text for text in graphs) == 2
 
 
 class TwoLayers(torch.nn.Module):

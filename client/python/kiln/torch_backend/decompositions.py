@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch_backend import internals, randomness
+from kiln.torch_backend.builder import computed_as
 from kiln.torch_backend.reader import SPLITS
 from kiln.torch_backend.rules import RULES
 
@@ -97,6 +98,33 @@ def _layer_norm_backward(grad: Tensor, x: Tensor, shape: Any, mean: Tensor, *res
     return by_input if by_input is None else by_input.to(x.dtype), *others
 
 
+def _with_changing_factor(name: str, formula: Any) -> Any:
+    """Dynamo compiles again for each value of a float, unless it is an operand of plain arithmetic.
+    So a learning rate that follows a schedule must not stay an `alpha` or a `value`."""
+
+    def decomposition(*args: Any, **options: Any) -> Any:
+        *operands, factor = (*args, options[name]) if name in options else args
+        if not isinstance(factor, torch.SymFloat) or len(operands) < 2:
+            return NotImplemented
+        if not all(isinstance(x, Tensor) and x.dtype == operands[0].dtype for x in operands):
+            return NotImplemented
+        dtype = operands[0].dtype
+        return formula(*(x.to(computed_as(dtype)) for x in operands), factor).to(dtype)
+
+    return decomposition
+
+
+_CHANGING_FACTORS = {
+    aten.add.Tensor: _with_changing_factor("alpha", lambda x, y, alpha: x + y * alpha),
+    aten.sub.Tensor: _with_changing_factor("alpha", lambda x, y, alpha: x - y * alpha),
+    aten.addcmul.default: _with_changing_factor("value", lambda x, a, b, by: x + a * by * b),
+    aten.addcdiv.default: _with_changing_factor("value", lambda x, a, b, by: x + a * by / b),
+    aten.lerp.Scalar: _with_changing_factor(
+        "weight", lambda x, y, weight: x.lerp(y, x.new_ones(()) * weight)
+    ),
+}
+
+
 @functools.cache
 def table() -> dict[Any, Any]:
     theirs = internals.core_decompositions() | internals.decompositions_of(_named(_FURTHER))
@@ -105,4 +133,4 @@ def table() -> dict[Any, Any]:
     chosen = {op: decomposition for op, decomposition in theirs.items() if op not in kept}
     chosen[aten.native_layer_norm.default] = _layer_norm
     chosen[aten.native_layer_norm_backward.default] = _layer_norm_backward
-    return chosen | _foreach_decompositions() | randomness.DECOMPOSITIONS
+    return chosen | _CHANGING_FACTORS | _foreach_decompositions() | randomness.DECOMPOSITIONS

@@ -16,7 +16,7 @@ from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
 from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch import partitioners
-from torch._functorch._aot_autograd import runtime_wrappers, schemas
+from torch._functorch._aot_autograd import autograd_cache, runtime_wrappers, schemas
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._inductor.output_code import OutputCode
 from torch._subclasses.fake_tensor import FakeTensor
@@ -290,7 +290,13 @@ class Cacheable(OutputCode):
         raise NotImplementedError
 
     def prepare_for_serialization(self) -> None:
-        pass
+        """An entry keeps the guards on integers alone. A graph that was traced for one value of
+        a float argument would be served for all others."""
+        context = torch._guards.TracingContext.try_get()
+        shapes = context and context.fake_mode and context.fake_mode.shape_env
+        guards = shapes.guards if shapes else []
+        if any(not symbol.is_integer for guard in guards for symbol in guard.expr.free_symbols):
+            raise autograd_cache.BypassAOTAutogradCache("the graph is specialised to a float")
 
     def post_compile(self, *_: Any, **__: Any) -> None:
         self.start()
