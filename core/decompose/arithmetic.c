@@ -79,7 +79,9 @@ void define_pow(Site *site) {
     Pointwise pointwise = pointwise_begin(site);
     const Expr *base = pointwise_wide(&pointwise, 0);
     const Expr *power = NULL;
-    if (operand_is_constant(pointwise.operands[1]))
+    if (pointwise.dtype == KILN_BOOL)
+        power = choose(ir, pointwise_exact(&pointwise, 1), base, like(ir, base, 1));
+    else if (operand_is_constant(pointwise.operands[1]))
         power = power_by_constant(&pointwise, base);
     else if (pointwise.operands[1].is_scalar)
         power = power_by_scalar(&pointwise, base);

@@ -63,7 +63,7 @@ Moments rows_moments(const Rows *rows, const Expr *x) {
     const Expr *deviation = minus(ir, x, estimate);
     const Expr *error = rows_mean(rows, deviation);
     const Expr *mean_square = rows_share(rows, rows_dot(rows, deviation, deviation));
-    const Expr *variance = minus(ir, mean_square, squared(ir, error));
+    const Expr *variance = APPLY(ir, OP_fma, APPLY(ir, OP_neg, error), error, mean_square);
     return (Moments){rows_keep_per_row(rows, plus(ir, estimate, error)),
                      APPLY(ir, SCALAR_LARGER, variance, like(ir, x, 0))};
 }
