@@ -6,6 +6,8 @@
 #include "core/fuse/fuse.h"
 #include "core/fuse/merge.h"
 
+#include <string.h>
+
 enum {
     ROW_AXIS = 0,
     COLUMN_AXIS = 1,
@@ -57,10 +59,14 @@ static bool take_over(Ir *ir, Nest *host, Kernel *guest, const Expr *tile_rows) 
     return true;
 }
 
-static bool reads_any(Ir *ir, const Kernel *kernel, const Table *buffers) {
-    TensorList reads = kernel_reads(ir, kernel);
-    EACH (buffer, reads)
-        if (identity_get(buffers, *buffer))
+static void add_homes(Ir *ir, Table *homes, TensorList buffers) {
+    EACH (buffer, buffers)
+        identity_put(ir->arena, homes, (*buffer)->home, *buffer);
+}
+
+static bool has_home_in(TensorList buffers, const Table *homes) {
+    EACH (buffer, buffers)
+        if (identity_get(homes, (*buffer)->home))
             return true;
     return false;
 }
@@ -69,25 +75,55 @@ static void host_later_kernels(Ir *ir, Kernel *host, Kernel *const *later, int l
     Nest nest = nest_normalise(ir, &host->nest);
     if (!is_matrix_reduced_along(ir, &nest, COLUMN_AXIS))
         return;
+    Nest by_columns = nest_over(nest_shape(&nest), axis_bit(ROW_AXIS));
     double columns = index_estimate(nest.extents[COLUMN_AXIS]);
-    const Expr *tile_rows = index_number(ir, (int64_t)column_chunk(&nest, columns));
+    const Expr *tile_rows = index_number(ir, (int64_t)column_chunk(&by_columns, columns, 1));
     if (columns < LEAST_COLUMNS || tile_rows->number < LEAST_ROWS)
         return;
     Table written_later = {0};
     for (int i = 0; i < later_count && i < LOOKAHEAD; i++) {
         Kernel *guest = later[i];
-        if (is_plain_reduction(guest) && !reads_any(ir, guest, &written_later) &&
+        if (is_plain_reduction(guest) && !has_home_in(kernel_reads(ir, guest), &written_later) &&
             take_over(ir, &nest, guest, tile_rows)) {
             host->nest = nest;
             host->tile_rows = tile_rows;
         }
-        TensorList writes = kernel_writes(ir, guest);
-        EACH (buffer, writes)
-            identity_put(ir->arena, &written_later, *buffer, guest);
+        add_homes(ir, &written_later, kernel_writes(ir, guest));
+    }
+}
+
+/* Moves a sum of columns behind the next kernel that could host it, if it can wait that long. */
+static void wait_for_host(Ir *ir, Kernel **kernels, int count) {
+    Kernel *guest = kernels[0];
+    Nest nest = nest_normalise(ir, &guest->nest);
+    if (!is_matrix_reduced_along(ir, &nest, ROW_AXIS))
+        return;
+    Table read = {0};
+    Table written = {0};
+    add_homes(ir, &read, kernel_reads(ir, guest));
+    add_homes(ir, &written, kernel_writes(ir, guest));
+    for (int i = 1; i < count && i <= LOOKAHEAD; i++) {
+        if (has_home_in(kernel_reads(ir, kernels[i]), &written) ||
+            has_home_in(kernel_writes(ir, kernels[i]), &read) ||
+            has_home_in(kernel_writes(ir, kernels[i]), &written))
+            return;
+        if (!is_plain_reduction(kernels[i]))
+            continue;
+        Nest host = nest_normalise(ir, &kernels[i]->nest);
+        if (nests_have_same_extents(&host, &nest) &&
+            is_matrix_reduced_along(ir, &host, COLUMN_AXIS)) {
+            memmove(kernels, kernels + 1, i * sizeof(Kernel *));
+            kernels[i] = guest;
+            return;
+        }
     }
 }
 
 KernelList sum_columns_along_rows(Ir *ir, KernelList kernels) {
+    /* From the last back, so that each kernel moves once at most. */
+    for (int i = kernels.count - 1; i >= 0; i--)
+        if (is_plain_reduction(kernels.items[i]))
+            wait_for_host(ir, &kernels.items[i], kernels.count - i);
     for (int i = 0; i < kernels.count; i++)
         if (is_plain_reduction(kernels.items[i]))
             host_later_kernels(ir, kernels.items[i], &kernels.items[i + 1], kernels.count - i - 1);

@@ -31,7 +31,7 @@ void add_stages(Ir *ir, Loops *loops);
 
 /* tile.c */
 void choose_tiles(Ir *ir, const Target *target, Loops *loops);
-double column_chunk(const Nest *nest, double columns); /* The most rows for a tile so wide. */
+double column_chunk(const Nest *nest, double columns, double least); /* Its rows. */
 const Expr *place_in_tile(Ir *ir, const Loops *loops, int axis);
 
 /* Makes the loops store a partial result for each tile of the reduced axes, and returns the nest

@@ -84,10 +84,14 @@ static void cover_stages(Tiler *tiler, int64_t vector_step) {
               vector_step);
 }
 
-double column_chunk(const Nest *nest, double columns) {
+/* The chunks number a power of two, so that most teams of workers divide them evenly and each
+ * worker meets the rows that it has just written. */
+double column_chunk(const Nest *nest, double columns, double least) {
     double points = nest_points(nest, nest_all_axes(nest));
     double tiles = fmin(ENOUGH_TILES, fmax(FEW_TILES, points / CHUNK_POINTS));
-    return fmin(MOST_COLUMN_CHUNK, points / columns / tiles);
+    double wanted = fmax(least, fmin(MOST_COLUMN_CHUNK, points / columns / tiles));
+    double rows = nest_points(nest, nest->reduced);
+    return ceil(rows / exp2(ceil(log2(rows / wanted))));
 }
 
 void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
@@ -115,8 +119,9 @@ void choose_tiles(Ir *ir, const Target *target, Loops *loops) {
     bool is_strip = loops->splits && !(vector & nest->reduced);
     fill(&tiler, vector, is_strip ? index_number(ir, STRIP_POINTS) : goal, step);
     if (loops->splits) {
-        double chunk = fmax(LEAST_COLUMN_CHUNK, column_chunk(nest, index_estimate(tiler.points)));
-        const Expr *least = index_scale(ir, tiler.points, is_strip ? (int64_t)chunk : 1);
+        double chunk =
+            is_strip ? column_chunk(nest, index_estimate(tiler.points), LEAST_COLUMN_CHUNK) : 1;
+        const Expr *least = index_scale(ir, tiler.points, (int64_t)chunk);
         fill(&tiler, nest->reduced, index_max(ir, goal, least), step);
     }
     fill(&tiler, nest_all_axes(nest), goal, step);

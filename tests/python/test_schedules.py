@@ -78,7 +78,7 @@ output y, sum(mul(z, g), [0]), add(amax(y, [0]), 2), any(gt(g, 6), [0]), sum(cas
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("declared_shape", "shape"),
-    [(None, (1001, 77)), (None, (70, 2050)), *(("r, c", s) for s in [(1, 9), (333, 70), (4, 0)])],
+    [(None, (1001, 77)), (None, (150, 2050)), *(("r, c", s) for s in [(1, 9), (333, 70), (4, 0)])],
 )
 def test_columns_are_summed_by_the_kernel_that_walks_the_rows(declared_shape, shape, target):
     x, g = integers(shape), integers(shape)[::-1].copy()
@@ -89,6 +89,45 @@ def test_columns_are_summed_by_the_kernel_that_walks_the_rows(declared_shape, sh
     for got, value in zip(kiln.compile(text, target=target)(x, g), expected, strict=True):
         np.testing.assert_array_equal(got, value)
     assert "where(is_zero(i0 - begin0)" in kiln.explain(text, stage="schedule")
+
+
+def rows_and_columns(seed):
+    """A random program that mixes both kinds of reduction, and updates an input."""
+    rng = np.random.default_rng(seed)
+    shape = (int(rng.integers(300, 700)), 2 * int(rng.integers(120, 200)))
+    inputs = {name: rng.integers(0, 8, shape).astype(np.float32) for name in "ab"}
+    whole, every, lines = dict(inputs), dict(inputs), []
+    for number in range(10):
+        x, y = rng.choice(list(whole)), rng.choice(list(every))
+        axis, half = int(rng.integers(2)), shape[1] // 2
+        swapped = f"cat([slice({x}, 1, {half}, {2 * half}), slice({x}, 1, 0, {half})], 1)"
+        product = whole[x] * every[y]
+        choices = [
+            (f"sum(mul({x}, {y}), [{axis}], true)", product.sum(axis, keepdims=True)),
+            (f"amax({x}, [{axis}], true)", whole[x].max(axis, keepdims=True)),
+            (f"add({x}, {y})", whole[x] + every[y]),
+            (f"add({swapped}, {x})", np.roll(whole[x], half, 1) + whole[x]),
+        ]
+        text, value = choices[rng.choice(4, p=[0.4, 0.15, 0.38, 0.07])]
+        lines.append(f"v{number} = remainder({text}, 11)")
+        every[f"v{number}"] = value % 11
+        if value.shape == shape:
+            whole[f"v{number}"] = value % 11
+    last = list(whole)[-1]
+    outputs = {name: every[name] for name in list(every)[2:] if rng.random() < 0.6}
+    lines += [f"output {name}" for name in outputs]
+    lines += [f"new = add({last}, 1)", "output new updates a"]
+    return "\n".join(lines), inputs, [*outputs.values(), whole[last] + 1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_reductions_of_rows_and_columns_in_any_order(seed):
+    body, inputs, expected = rows_and_columns(seed)
+    header = (
+        declared(**inputs) if seed % 3 or "cat" in body else "input a: f32[r, c], b: f32[r, c]\n"
+    )
+    for got, value in zip(kiln.compile(header + body)(**inputs), expected, strict=True):
+        np.testing.assert_array_equal(got, value, err_msg=body)
 
 
 def test_the_halves_of_a_rotation_share_their_loops():

@@ -108,6 +108,15 @@ def test_unused_outputs_constant_outputs_and_a_retained_graph():
     torch.testing.assert_close(gradients(compiled(f)), gradients(f))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_gradient_may_come_in_another_layout_than_its_output(dynamic):
+    def permuted(x, y):
+        return x.permute(2, 0, 1).sin(), y * 2
+
+    subject = compiled(permuted, dynamic=dynamic)
+    assert_agrees(permuted, (trained(3, 4, 5), trained(6, 7)), subject=subject)
+
+
 def test_a_second_derivative_is_refused():
     x = trained(3)
     (slope,) = torch.autograd.grad(compiled(torch.sin)(x).sum(), x, create_graph=True)

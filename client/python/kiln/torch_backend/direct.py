@@ -46,12 +46,14 @@ def _differentiable(
 ) -> Function | None:
     # An input that gets no gradient must be detached, or autograd would visit what made it.
     unused = (inputs[position] for position in backward.absent_outputs)
-    if not backward.has_plain_tangents or any(getattr(each, "grad_fn", None) for each in unused):
+    orders = [order for order in backward.tangent_orders if order is not None]
+    if orders != backward.tangent_orders or any(getattr(each, "grad_fn", None) for each in unused):
         return None
     count = len(interface.differentiable)
     saved_end = count + interface.saved_tensor_count
     constant = [i for i, needs_grad in enumerate(interface.differentiable) if not needs_grad]
     varying = [i for i, needs_grad in enumerate(interface.differentiable) if needs_grad]
+    arrangers = list(zip(varying, map(_arranger, orders), strict=True))
     views = [position for position in forward.shared_outputs if position < saved_end]
 
     run_forward, run_backward = forward.positional(), backward.positional()
@@ -72,10 +74,18 @@ def _differentiable(
             # Gradients depend on saved tensors too, so they need a node whatever `grads` require.
             anchor = torch.empty(0, device="cpu", requires_grad=True)
             return _NoSecondDerivative.apply(backward_pass, ctx, anchor, *grads)
-        tangents = [grads[position].contiguous() for position in varying]
+        tangents = [arrange(grads[position]) for position, arrange in arrangers]
         return tuple(run_backward(*ctx.numbers, *ctx.saved_tensors, *tangents))
 
     return internals.autograd_function(forward_pass, backward_pass)
+
+
+def _arranger(order: list[int]) -> Function:
+    """A function that gives a gradient the layout that was traced, by a copy if it must."""
+    if order == sorted(order):
+        return Tensor.contiguous
+    inverse = sorted(range(len(order)), key=order.__getitem__)
+    return lambda gradient: gradient.permute(order).contiguous().permute(inverse)
 
 
 class _NoSecondDerivative(torch.autograd.Function):

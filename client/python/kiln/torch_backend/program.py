@@ -53,9 +53,9 @@ class Program(internals.Cacheable):
             if isinstance(each, Value) and each.name in self.plan.host_views
         ]
         tangents = [n for n in module.graph.find_nodes(op="placeholder") if internals.is_tangent(n)]
-        self.has_plain_tangents = all(
-            value.is_row_major for value in graph.inputs[len(graph.inputs) - len(tangents) :]
-        )
+        self.tangent_orders = [
+            value.axis_order for value in graph.inputs[len(graph.inputs) - len(tangents) :]
+        ]
         self.start()
 
     def start(self) -> None:

@@ -1,7 +1,7 @@
 """One value of an ATen graph, as the later stages see it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -64,8 +64,21 @@ class Value:
 
     @property
     def is_row_major(self) -> bool:
+        return self._is_dense_in(range(self.ndim))
+
+    @property
+    def axis_order(self) -> list[int] | None:
+        """From the outermost axis in memory to the innermost, unless it has gaps or overlaps."""
+        if self.is_row_major:
+            return list(range(self.ndim))
+        strides = [internals.hint_of(stride) or 0 for stride in self.example.stride()]
+        order = sorted(range(self.ndim), key=strides.__getitem__, reverse=True)
+        return order if self._is_dense_in(order) else None
+
+    def _is_dense_in(self, order: Sequence[int]) -> bool:
         expected = 1
-        for size, stride in zip(self.example.shape[::-1], self.example.stride()[::-1], strict=True):
+        for axis in reversed(order):
+            size, stride = self.example.shape[axis], self.example.stride()[axis]
             if not (internals.certainly(size == 1) or internals.certainly(stride == expected)):
                 return False
             expected = expected * size
