@@ -1,7 +1,7 @@
 /* Indices and addresses as scalar C. In a vector loop they are those of a vector's first lane. */
 #include "core/emit/writer.h"
 
-#include <inttypes.h>
+#include "core/ir/print.h"
 
 static const char *bracketed(Writer *writer, const Expr *index) {
     const char *code = index_code(writer, index);
@@ -12,18 +12,10 @@ static const char *bracketed(Writer *writer, const Expr *index) {
 static const char *sum_code(Writer *writer, const Expr *sum) {
     Text text = {.arena = writer->arena};
     for (int i = 0; i < sum->count; i++) {
-        int64_t by = sum->coefficients[i];
-        const char *term = index_code(writer, sum->operands[i]);
-        if (i || by < 0)
-            text_print(&text, i ? " %c " : "%c", by < 0 ? '-' : '+');
-        if (imaxabs(by) != 1)
-            text_print(&text, "%" PRIdMAX " * ", imaxabs(by));
-        text_print(&text, "%s", term);
+        print_coefficient(&text, sum, i);
+        text_print(&text, "%s", index_code(writer, sum->operands[i]));
     }
-    if (!sum->count)
-        text_print(&text, "%" PRId64, sum->number);
-    else if (sum->number)
-        text_print(&text, " %c %" PRIdMAX, sum->number < 0 ? '-' : '+', imaxabs(sum->number));
+    print_constant_part(&text, sum);
     return text.data;
 }
 

@@ -250,6 +250,12 @@ const Expr *expr_load(Ir *ir, Tensor *tensor, const Expr *offset) {
     return unary(ir, load, offset);
 }
 
+const Expr *expr_accumulate(Ir *ir, ScalarOp combine, const Expr *so_far, const Expr *term) {
+    if (!so_far && combine == OP_add) /* A float sum starts from +0, which turns -0 into +0. */
+        so_far = expr_int(ir, term->type, 0);
+    return so_far ? APPLY(ir, combine, so_far, term) : term;
+}
+
 const Expr *expr_reduce(Ir *ir, ScalarOp combine, AxisMask axes, const Expr *value) {
     if (!axes)
         return value;

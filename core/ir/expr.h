@@ -131,6 +131,9 @@ const Expr *expr_read(Ir *ir, Tensor *tensor, const Expr *const *indices);
 const Expr *expr_load(Ir *ir, Tensor *tensor, const Expr *offset);
 const Expr *expr_reduce(Ir *ir, ScalarOp combine, AxisMask axes, const Expr *value);
 
+/* One step of a reduction that is written out. `so_far` is null before the first term. */
+const Expr *expr_accumulate(Ir *ir, ScalarOp combine, const Expr *so_far, const Expr *term);
+
 /* What `combine` leaves its other operand unchanged with. */
 const Expr *expr_identity(Ir *ir, ScalarOp combine, KilnDType type);
 

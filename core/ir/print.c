@@ -22,19 +22,27 @@ static void print_operands(Ir *ir, Text *text, const Expr *expr, const char *ope
     text_print(text, "%s", text->length < MAX_LENGTH ? close : "...");
 }
 
-static void print_sum(Ir *ir, Text *text, const Expr *sum) {
-    for (int i = 0; i < sum->count && text->length < MAX_LENGTH; i++) {
-        int64_t by = sum->coefficients[i];
-        if (i || by < 0)
-            text_print(text, i ? " %c " : "%c", by < 0 ? '-' : '+');
-        if (imaxabs(by) != 1)
-            text_print(text, "%" PRIdMAX " * ", imaxabs(by));
-        print(ir, text, sum->operands[i]);
-    }
+void print_coefficient(Text *text, const Expr *sum, int term) {
+    int64_t by = sum->coefficients[term];
+    if (term || by < 0)
+        text_print(text, term ? " %c " : "%c", by < 0 ? '-' : '+');
+    if (imaxabs(by) != 1)
+        text_print(text, "%" PRIdMAX " * ", imaxabs(by));
+}
+
+void print_constant_part(Text *text, const Expr *sum) {
     if (!sum->count)
         text_print(text, "%" PRId64, sum->number);
     else if (sum->number)
         text_print(text, " %c %" PRIdMAX, sum->number < 0 ? '-' : '+', imaxabs(sum->number));
+}
+
+static void print_sum(Ir *ir, Text *text, const Expr *sum) {
+    for (int i = 0; i < sum->count && text->length < MAX_LENGTH; i++) {
+        print_coefficient(text, sum, i);
+        print(ir, text, sum->operands[i]);
+    }
+    print_constant_part(text, sum);
 }
 
 static void print_symbol(Ir *ir, Text *text, int64_t symbol) {

@@ -15,4 +15,8 @@ const char *call_name(const Call *call);
 /* Every tensor's definition, a line each. */
 const char *ir_text(Ir *ir);
 
+/* Of a sum, in C's notation too: what stands before a term, and what follows the last. */
+void print_coefficient(Text *text, const Expr *sum, int term);
+void print_constant_part(Text *text, const Expr *sum);
+
 #endif

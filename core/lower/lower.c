@@ -214,15 +214,14 @@ static void write_out_short_reduction(Ir *ir, Tensor *tensor) {
     if (!index_is_number(count) || count->number < 1 || count->number > MAX_WRITTEN_OUT_TERMS)
         return;
 
-    /* A float sum starts from +0, which turns -0 into +0. */
-    const Expr *result = tensor->combine == OP_add ? expr_int(ir, tensor->dtype, 0) : NULL;
+    const Expr *result = NULL;
     for (int64_t term = 0; term < count->number; term++) {
         const Expr *point[MAX_TENSOR_RANK];
         index_unflatten(ir, index_number(ir, term), domain.rank, sizes, point);
         for (int k = 0; k < domain.rank; k++)
             point[k] = index_add(ir, point[k], index_axis(ir, k, tensor->shape.sizes[k]));
-        const Expr *value = expr_substitute(ir, tensor->body, point);
-        result = result ? APPLY(ir, tensor->combine, result, value) : value;
+        result =
+            expr_accumulate(ir, tensor->combine, result, expr_substitute(ir, tensor->body, point));
     }
     tensor->kind = TENSOR_MAP;
     tensor->body = result;

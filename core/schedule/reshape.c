@@ -26,14 +26,11 @@ static const Expr *replace_at_point(Rewriter *rewriter, const Expr *expr) {
     const Expr *result = identity_get(point->reductions, expr);
     if (result)
         return result;
-    /* A float sum starts from +0, which turns -0 into +0. */
-    result = expr->op == OP_add ? expr_int(ir, expr->type, 0) : NULL;
     for (int64_t at = 0; at < point->nest->extents[point->axis]->number; at++) {
         Point term = *point;
         term.place = index_number(ir, at);
         Rewriter inner = {.ir = ir, .replace = replace_at_point, .context = &term};
-        const Expr *value = expr_rewrite(&inner, expr->operands[0]);
-        result = result ? APPLY(ir, expr->op, result, value) : value;
+        result = expr_accumulate(ir, expr->op, result, expr_rewrite(&inner, expr->operands[0]));
     }
     identity_put(ir->arena, point->reductions, expr, result);
     return result;

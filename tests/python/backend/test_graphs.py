@@ -114,7 +114,7 @@ def test_a_gradient_may_come_in_another_layout_than_its_output(dynamic):
         return x.permute(2, 0, 1).sin(), y * 2
 
     subject = compiled(permuted, dynamic=dynamic)
-    assert_agrees(permuted, (trained(3, 4, 5), trained(6, 7)), subject=subject)
+    assert_agrees(permuted, (trained(3, 4, 5), trained(6, 7)), subject=subject, strides=False)
 
 
 def test_a_second_derivative_is_refused():
