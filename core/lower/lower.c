@@ -9,6 +9,7 @@ enum {
     CHEAP_ARITHMETIC = 2,
     /* Arithmetic on scalars happens once a tile. */
     CHEAP_SCALAR_ARITHMETIC = 100,
+    WIDE_BROADCAST = 128,
     MAX_WRITTEN_OUT_TERMS = 4,
     MAX_VIEW_CHAIN = 16
 };
@@ -187,6 +188,9 @@ static bool is_worth_storing(const Lowering *lowering, const Tensor *tensor) {
         return true;
     Weight weight = weigh(lowering, element);
     if (weight.size > MAX_INLINED_SIZE)
+        return true;
+    /* Its quotients would split the axes of a far larger loop. */
+    if (element->flags & HAS_QUOTIENT && usage->reuse >= WIDE_BROADCAST)
         return true;
     if (view_read(tensor) || element->kind == EXPR_CONSTANT)
         return false;
