@@ -85,3 +85,20 @@ def test_padding_by_reflection_and_by_the_edge(dynamic):
 
     calls = [(trained(2, 3, 4, 5),), (trained(2, 3, 6, 4),)]
     assert_agrees(padded, *calls[: 1 + dynamic], subject=compiled(padded, dynamic=dynamic))
+
+
+@pytest.mark.parametrize(
+    ("layout", "dtype"),
+    [(torch.contiguous_format, torch.bfloat16), (torch.channels_last, torch.float32)],
+)
+def test_group_norm_is_one_region_in_either_layout(layout, dtype, graphs):
+    x = (torch.randn(2, 6, 4, 5) + 3).to(dtype, memory_format=layout).requires_grad_()
+    call, tolerance = (x, trained(6), trained(6)), 1e-3 if dtype == torch.float32 else 0.05
+    assert_agrees(
+        lambda x, *rest: F.group_norm(x, 2, *rest),
+        call,
+        strides=False,
+        atol=tolerance,
+        rtol=tolerance,
+    )
+    assert len(graphs) == 2

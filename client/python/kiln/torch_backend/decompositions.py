@@ -17,7 +17,7 @@ aten = torch.ops.aten
 _FURTHER = """
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_with_update_functional _batch_norm_no_update
-    batch_norm_backward native_group_norm elu leaky_relu hardtanh dist
+    batch_norm_backward elu leaky_relu hardtanh dist
     binary_cross_entropy_with_logits_backward softshrink_backward hardshrink_backward
     permute_copy view_copy narrow_copy unbind_copy tril_indices triu_indices
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
@@ -98,6 +98,42 @@ def _layer_norm_backward(grad: Tensor, x: Tensor, shape: Any, mean: Tensor, *res
     return by_input if by_input is None else by_input.to(x.dtype), *others
 
 
+def _group_norm(x: Tensor, weight: Any, bias: Any, *settings: Any) -> Any:
+    """The moments of each channel, and from those a group's: a long axis in either layout."""
+    batch, channels, positions, groups, eps = settings
+    if x.numel() == 0:
+        return NotImplemented
+    wide = x.to(computed_as(x.dtype))
+    planes = wide.reshape(batch, channels, positions)
+    means = planes.mean(2, keepdim=True)
+    variances = (planes - means).square().mean(2)
+    means, variances = (each.view(batch, groups, -1) for each in (means, variances))
+    mean = means.mean(2, keepdim=True)
+    rstd = ((variances + (means - mean).square()).mean(2, keepdim=True) + eps).rsqrt()
+
+    def by_channel(each: Tensor) -> Tensor:
+        return each.expand_as(means).reshape(batch, channels, *[1] * (x.ndim - 2))
+
+    scale = rstd if weight is None else rstd * weight.view(groups, -1)
+    y = (wide - by_channel(mean)) * by_channel(scale)
+    if bias is not None:
+        y = y + bias.view(channels, *[1] * (x.ndim - 2))
+    y = y.to(x.dtype).contiguous(memory_format=internals.suggested_format(x))
+    # As in eager, wide parameters keep the statistics wide.
+    kept = next(each.dtype for each in (weight, bias, x) if each is not None)
+    return y, mean.squeeze(2).to(kept), rstd.squeeze(2).to(kept)
+
+
+def _unless_integral(decomposition: Any) -> Any:
+    """ATen spaces integers from truncated ends, and PyTorch's decompositions do not."""
+
+    def floating(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
+        is_integral = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+        return NotImplemented if is_integral else decomposition(*args, dtype=dtype, **options)
+
+    return floating
+
+
 def _with_changing_factor(name: str, formula: Any) -> Any:
     """Dynamo compiles again for each value of a float, unless it is an operand of plain arithmetic.
     So a learning rate that follows a schedule must not stay an `alpha` or a `value`."""
@@ -133,4 +169,7 @@ def table() -> dict[Any, Any]:
     chosen = {op: decomposition for op, decomposition in theirs.items() if op not in kept}
     chosen[aten.native_layer_norm.default] = _layer_norm
     chosen[aten.native_layer_norm_backward.default] = _layer_norm_backward
+    chosen[aten.native_group_norm.default] = _group_norm
+    for op in internals.overloads(aten.linspace) + internals.overloads(aten.logspace):
+        chosen[op] = _unless_integral(chosen[op])
     return chosen | _CHANGING_FACTORS | _foreach_decompositions() | randomness.DECOMPOSITIONS

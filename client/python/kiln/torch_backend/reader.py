@@ -14,7 +14,7 @@ from kiln.torch_backend.builder import Builder, require, require_representable
 from kiln.torch_backend.report import Fallback
 from kiln.torch_backend.rules import RULES
 from kiln.torch_backend.sizes import Sizes, Unsupported
-from kiln.torch_backend.values import NUMBERS, Value, leaves
+from kiln.torch_backend.values import NUMBERS, Value, leaves, overlaps_itself
 
 aten = torch.ops.aten
 
@@ -155,6 +155,8 @@ class Graph:
         for each in (value, *value.inputs):
             if each.translation is None:
                 self._require_expressible(each.example)
+        is_new = value.is_tensor and not internals.is_view(value.target)
+        require(not (is_new and overlaps_itself(value.example)), "its result's elements overlap")
         builder = Builder(value)
         result = RULES[value.target](builder, *value.args, **value.kwargs)
         if value.is_tensor:

@@ -118,16 +118,33 @@ def leaves(argument: Any) -> Iterator[Any]:
         yield argument
 
 
+def _axes_by_stride(example: torch.Tensor) -> list[tuple[int, int]] | None:
+    """The traced stride and size of each axis that is not of size 1, unless data decides them."""
+    hints: Any = (map(internals.hint_of, each) for each in (example.stride(), example.shape))
+    axes = [axis for axis in zip(*hints, strict=True) if axis[1] != 1]
+    return None if None in leaves(axes) else sorted(axes)
+
+
 def dense_element_count(example: torch.Tensor) -> int | None:
     """How many elements the tensor had when traced, if they lay without gap or overlap."""
-    sizes = [internals.hint_of(size) for size in example.shape]
-    strides = [internals.hint_of(stride) for stride in example.stride()]
+    if (axes := _axes_by_stride(example)) is None:
+        return None
     count = 1
-    for stride, size in sorted(zip(strides, sizes, strict=True), key=lambda axis: axis[0] or 0):
-        if size is None or (size != 1 and stride != count):
+    for stride, size in axes:
+        if stride != count:
             return None
         count *= size
     return count
+
+
+def overlaps_itself(example: torch.Tensor) -> bool:
+    """Whether elements may share memory, other than by broadcasting."""
+    axes, reach = _axes_by_stride(example) or [], 0
+    for stride, size in axes:
+        if 0 < stride <= reach:
+            return all(size for _, size in axes)
+        reach += stride * (size - 1)
+    return False
 
 
 def estimated_elements(example: torch.Tensor) -> int:

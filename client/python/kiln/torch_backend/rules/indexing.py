@@ -15,6 +15,11 @@ def _is_mask(index: Value | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
+def _positions(k: Builder, index: Value) -> Any:
+    """ATen takes an empty index of any type."""
+    return index if index.dtype == torch.int32 else k.to(index, torch.int64)
+
+
 @rule(aten.embedding)
 def embedding(k: Builder, table: Value, indices: Value, *_: Any) -> Any:
     return k.embedding(table, indices)
@@ -30,7 +35,7 @@ def embedding_backward(
 
 @rule(aten.gather.default)
 def gather(k: Builder, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Any:
-    return k.gather(x, dim, index)
+    return k.gather(x, dim, _positions(k, index))
 
 
 @rule(aten.index_select.default)
@@ -61,12 +66,12 @@ def index_put(
 
 @rule(aten.scatter.src, aten.scatter.value)
 def scatter(k: Builder, x: Value, dim: int, index: Value, source: Any) -> Any:
-    return k.scatter(x, dim, index, source)
+    return k.scatter(x, dim, _positions(k, index), source)
 
 
 @rule(aten.scatter_add.default)
 def scatter_add(k: Builder, x: Value, dim: int, index: Value, source: Value) -> Any:
-    return k.scatter_add(x, dim, index, source)
+    return k.scatter_add(x, dim, _positions(k, index), source)
 
 
 @rule(aten.scatter_reduce.two)
@@ -74,7 +79,7 @@ def scatter_reduce(
     k: Builder, x: Value, dim: int, index: Value, source: Value, how: str, include_self: bool = True
 ) -> Any:
     require(how == "sum", f"Kiln's scatters do not reduce by {how}")
-    return k.scatter_add(x if include_self else k.scatter(x, dim, index, 0), dim, index, source)
+    return scatter_add(k, x if include_self else scatter(k, x, dim, index, 0), dim, index, source)
 
 
 @rule(aten.index_add.default)

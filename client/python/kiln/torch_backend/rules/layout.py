@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from kiln.torch_backend import internals
 from kiln.torch_backend.builder import Builder, require, require_sizes, rule
 from kiln.torch_backend.sizes import Size, combine
 from kiln.torch_backend.values import Value
@@ -22,6 +23,14 @@ def identity(k: Builder, x: Value, **_: Any) -> Any:
 @rule(aten.view.default, aten._unsafe_view, aten._reshape_alias, aten.squeeze, aten.unsqueeze)
 def reshape(k: Builder, x: Value, *_: Any) -> Any:
     return k.reshape(x, k.shape)
+
+
+@rule(aten.as_strided.default)
+def as_strided(k: Builder, x: Value, shape: Any, strides: Any, offset: Any = None) -> Any:
+    has_all = internals.certainly(x.example.numel() == k.value.example.numel())
+    is_reshape = offset is None and has_all and x.is_row_major and k.value.is_row_major
+    require(is_reshape, "it is more than a reshape")
+    return reshape(k, x)
 
 
 @rule(aten.view.dtype)
