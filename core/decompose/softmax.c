@@ -28,24 +28,34 @@ void define_log_softmax(Site *site) {
     site_give_map(site, input->dtype, input->shape, minus(ir, minus(ir, x, parts.peak), log_total));
 }
 
+typedef struct {
+    KilnDType dtype;
+    Rows rows;
+    const Expr *gradient;
+    const Expr *output;
+} Backward;
+
+static Backward backward_of(const Site *site) {
+    Tensor *gradient = site_tensor(site, "grad_output");
+    Tensor *output = site_tensor_like(site, "output", gradient);
+    Backward given = {.dtype = gradient->dtype, .rows = rows_of(site, gradient)};
+    given.gradient = rows_read(&given.rows, gradient, given.dtype);
+    given.output = rows_read(&given.rows, output, given.dtype);
+    return given;
+}
+
 void define_softmax_backward(Site *site) {
     Ir *ir = site->ir;
-    Tensor *gradient = site_tensor(site, "grad_output");
-    KilnDType dtype = gradient->dtype;
-    Rows rows = rows_of(site, gradient);
-    const Expr *g = rows_read(&rows, gradient, dtype);
-    const Expr *y = rows_read(&rows, site_tensor_like(site, "output", gradient), dtype);
-    const Expr *expected = rows_dot(&rows, g, y);
-    site_give_map(site, dtype, rows.shape, times(ir, y, minus(ir, g, expected)));
+    Backward given = backward_of(site);
+    const Expr *expected = rows_dot(&given.rows, given.gradient, given.output);
+    site_give_map(site, given.dtype, given.rows.shape,
+                  times(ir, given.output, minus(ir, given.gradient, expected)));
 }
 
 void define_log_softmax_backward(Site *site) {
     Ir *ir = site->ir;
-    Tensor *gradient = site_tensor(site, "grad_output");
-    KilnDType dtype = gradient->dtype;
-    Rows rows = rows_of(site, gradient);
-    const Expr *g = rows_read(&rows, gradient, dtype);
-    const Expr *y = rows_read(&rows, site_tensor_like(site, "output", gradient), dtype);
-    const Expr *total = rows_reduce(&rows, OP_add, g);
-    site_give_map(site, dtype, rows.shape, minus(ir, g, times(ir, APPLY(ir, OP_exp, y), total)));
+    Backward given = backward_of(site);
+    const Expr *total = rows_reduce(&given.rows, OP_add, given.gradient);
+    const Expr *share = times(ir, APPLY(ir, OP_exp, given.output), total);
+    site_give_map(site, given.dtype, given.rows.shape, minus(ir, given.gradient, share));
 }
