@@ -35,8 +35,8 @@ KilnStatus address_parse_host(const char *text, Address *address, KilnError *err
 }
 
 KilnStatus address_parse(const char *text, Address *address, KilnError *error) {
-    if (!strncmp(text, "tcp:", 4))
-        return address_parse_host(text + 4, address, error);
+    if (!strncmp(text, "tcp:", 4)) /* torch.distributed has taught its users to write tcp://. */
+        return address_parse_host(text + (strncmp(text, "tcp://", 6) ? 4 : 6), address, error);
     if (strncmp(text, "unix:", 5) != 0 || !text[5] || strlen(text) >= sizeof address->name)
         return error_set(error, KILN_ERROR_ARGUMENT,
                          "the address \"%s\" is neither unix:PATH nor tcp:HOST:PORT", text);

@@ -103,7 +103,9 @@ static ChannelResult tls_result(Channel *channel, int result, KilnError *error) 
     const char *reason = verdict == X509_V_OK ? ERR_reason_error_string(ERR_peek_error())
                                               : X509_verify_cert_error_string(verdict);
     error_set(error, KILN_ERROR_DENIED, "%s (%s)",
-              verdict == X509_V_OK ? "TLS failed" : "the peer's key is not trusted",
+              verdict == X509_V_OK
+                  ? "TLS failed"
+                  : "the peer's key is not trusted, or is from another `kiln keygen`",
               reason ? reason : "no reason given");
     ERR_clear_error();
     return CHANNEL_FAILED;

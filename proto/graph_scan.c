@@ -79,6 +79,10 @@ static int scan_punctuation(Scanner *scanner, Position position) {
     }
     if (letter == '/')
         FAIL(scanner, position, "unexpected '/': divide tensors with div(a, b) and sizes with //");
+    if (letter == '@')
+        FAIL(scanner, position, "unexpected '@': a matrix product is matmul(a, b)");
+    if (letter == '.')
+        FAIL(scanner, position, "unexpected '.': an operator has no prefix, as in relu(x)");
     if (letter == '"' || letter == '\'')
         FAIL(scanner, position, "unexpected quote: words such as f32 and tanh are written bare");
     if (letter < ' ' || letter > '~')

@@ -99,7 +99,7 @@ static void lower_input(Arena *arena, void *context) {
 
 /* Writes the header. The compilation is empty if the graph was refused or is an alias. */
 static Compilation lower(const ChildTask *task, bool explain) {
-#ifndef __SANITIZE_ADDRESS__ /* Whose shadow memory alone is past any limit. */
+#ifndef KILN_SANITIZE /* AddressSanitizer's shadow memory alone is past any limit. */
     limit_memory(task);
 #endif
     Lowering lowering = {.task = task, .explain = explain};

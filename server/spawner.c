@@ -63,7 +63,7 @@ static void prefer_for_oom_killer(void) {
     }
 }
 
-static _Noreturn void become_child(const ChildTask *task, const SpawnFiles *files) {
+static _Noreturn void become_child(const SpawnOrder *order, const SpawnFiles *files) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(files->input, STDIN_FILENO);
@@ -79,8 +79,11 @@ static _Noreturn void become_child(const ChildTask *task, const SpawnFiles *file
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     size_t most_bytes = LIMIT_REPLY_BYTES - 1024; /* Leaves room for a reply's other fields. */
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){most_bytes, most_bytes});
+    /* If the spawner is killed too, nobody is left to end what `cc` has started. */
+    rlim_t most_seconds = 2 * order->timeout_ms / 1000 + 1;
+    setrlimit(RLIMIT_CPU, &(struct rlimit){most_seconds, most_seconds});
     prefer_for_oom_killer();
-    task->main(task);
+    order->task.main(&order->task);
     _exit(EXIT_SUCCESS);
 }
 
@@ -109,7 +112,7 @@ static bool take_order(Children *children) {
 
     pid_t process = fork();
     if (!process)
-        become_child(&order.task, &files);
+        become_child(&order, &files);
     if (process < 0) {
         report((SpawnResult){.slot = order.slot, .start_failure = errno});
     } else {

@@ -119,7 +119,7 @@ static KilnStatus shake_hands(const KeySet *keys, int64_t deadline, Channel *cha
         if (result >= CHANNEL_ENDED && error->status == KILN_ERROR_UNREACHABLE)
             return error_set(
                 error, KILN_ERROR_UNREACHABLE,
-                "it hung up in the TLS handshake, as one does that is full or stopping");
+                "it hung up in the TLS handshake, so it is full, stopping, or no daemon");
         if (result >= CHANNEL_ENDED)
             return error->status;
         if (!wait_until(channel->socket, result == CHANNEL_NEEDS_ROOM ? POLLOUT : POLLIN, deadline))

@@ -95,8 +95,9 @@ static KilnStatus write_key_files(int folder, const char *directory, const Ident
         if (failure && i)
             unlinkat(folder, holders[0].file, 0);
         if (failure)
-            return error_set(error, KILN_ERROR_SYSTEM, "cannot write %s/%s: %s", directory,
-                             holders[i].file, strerror(failure));
+            return error_set(error, KILN_ERROR_SYSTEM, "cannot write %s/%s: %s%s", directory,
+                             holders[i].file, strerror(failure),
+                             failure == EEXIST ? "; new keys need a new folder" : "");
     }
     return KILN_OK;
 }

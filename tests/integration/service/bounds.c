@@ -183,7 +183,7 @@ Test(bounds, cc_and_lowering_have_a_memory_limit) {
     assert_start_fails(
         WORDS(KILND, "--listen", "unix:s", "--cache", "c", "--compile-memory", "12M"),
         "a trial compile");
-#ifndef __SANITIZE_ADDRESS__
+#ifndef KILN_SANITIZE
     enum {
         ITEMS = 12 << 20 /* Unpacked, each takes 24 bytes. */
     };

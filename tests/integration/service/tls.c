@@ -81,8 +81,10 @@ Test(tls, relative_paths_keep_their_meaning_when_the_program_changes_folder) {
     make_keys("keys");
     Daemon daemon = {.options = WORDS(ON_TCP)};
     daemon_start(&daemon);
-    Connection *clients[] = {open_remote_client(daemon.port, "keys/client.pem"),
-                             open_client((ConnectionOptions){.address = "unix:kilnd.sock"})};
+    const char *url = text_of("tcp://127.0.0.1:%d", daemon.port);
+    Connection *clients[] = {
+        open_client((ConnectionOptions){.address = url, .key_file = "keys/client.pem"}),
+        open_client((ConnectionOptions){.address = "unix:kilnd.sock"})};
     cr_assert_not(chdir("keys"));
     for (int i = 0; i < 2; i++) {
         require_compile(clients[i], 1);

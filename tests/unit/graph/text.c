@@ -132,6 +132,8 @@ Test(text, mistakes_name_their_place_and_cause) {
         {"y = add(x, 1", "expected ',' or ')', but the text ends"},
         {"y = exp(x) x", "expected the end of the line, found 'x'"},
         {"y = gelu(x, 'tanh')", "written bare"},
+        {"y = x @ x", "a matrix product is matmul"},
+        {"y = torch.exp(x)", "an operator has no prefix"},
         {"\xC3\xA9 = exp(x)", "unexpected byte 0xC3"},
         {"y = exp(x)\r\ninput z: f32[]", "line 3, column 7: inputs must come before"},
         {"input z: f32[2] strides [1, 1]", "1 axes, but there are 2 strides"},
