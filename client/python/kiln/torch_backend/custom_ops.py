@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kiln.torch_backend.builder import computed_as
+
 aten = torch.ops.aten
 
 REDUCTIONS = ("none", "mean", "sum")  # of a loss, by ATen's numbers
@@ -91,17 +93,13 @@ def _empty_uniform(size: list[int], seed: Tensor, stream: int) -> Tensor:
 # Attention, on [batch, heads, length, width]
 
 
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
-
-
 def _empty_like_heads(x: Tensor, width: int) -> Tensor:
     """Laid out as `x` is, so that joining the heads again needs no copy."""
     return torch.empty_like(x) if width == x.shape[-1] else x.new_empty(*x.shape[:-1], width)
 
 
 def _empty_attention(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    logsumexp = query.new_empty(query.shape[:-1], dtype=_wide(query.dtype))
+    logsumexp = query.new_empty(query.shape[:-1], dtype=computed_as(query.dtype))
     return _empty_like_heads(query, value.shape[-1]), logsumexp
 
 
@@ -130,7 +128,7 @@ class _Weights:
     def __init__(self, query: Tensor, key: Tensor, value: Tensor, *options: Any) -> None:
         mask, dropout_p, is_causal, scale, seed, stream = options
         self.group = query.shape[1] // key.shape[1]
-        self.query = query.to(_wide(query.dtype))
+        self.query = query.to(computed_as(query.dtype))
         self.key, self.value = (
             each.to(self.query.dtype).repeat_interleave(self.group, 1) for each in (key, value)
         )
@@ -193,7 +191,7 @@ def _attention_backward(grad: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 def _empty_cross_entropy(logits: Tensor, target: Tensor, *options: Any) -> tuple[Tensor, ...]:
     _, reduction, _ = options
     per_row = (logits.shape[0], 1, *logits.shape[2:])
-    peak, total = (logits.new_empty(per_row, dtype=_wide(logits.dtype)) for _ in range(2))
+    peak, total = (logits.new_empty(per_row, dtype=computed_as(logits.dtype)) for _ in range(2))
     return logits.new_empty(target.shape if reduction == "none" else ()), peak, total
 
 
@@ -202,7 +200,7 @@ def _cross_entropy(logits: Tensor, target: Tensor, *options: Any) -> tuple[Tenso
     loss = torch.nn.functional.nll_loss(
         logits.log_softmax(1), target, weight, ignore_index=ignore_index, reduction=reduction
     )
-    peak = logits.amax(1, keepdim=True).to(_wide(logits.dtype))
+    peak = logits.amax(1, keepdim=True).to(computed_as(logits.dtype))
     total = (logits - peak).exp_().sum(1, keepdim=True)
     return _filled(_empty_cross_entropy(logits, target, *options), (loss, peak, total))
 
@@ -210,7 +208,7 @@ def _cross_entropy(logits: Tensor, target: Tensor, *options: Any) -> tuple[Tenso
 def cross_entropy_gradient(grad: Tensor, logits: Tensor, target: Tensor, *options: Any) -> Any:
     weight, reduction, ignore_index, *_ = options
     counted = target != ignore_index
-    classes, wide = target.where(counted, 0), _wide(logits.dtype)
+    classes, wide = target.where(counted, 0), computed_as(logits.dtype)
     weights = counted.to(wide) if weight is None else counted * weight[classes].to(wide)
     scale = grad * weights / weights.sum() if reduction == "mean" else grad * weights
     scale = scale.where(counted, 0).unsqueeze(1)

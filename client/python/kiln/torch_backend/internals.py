@@ -56,6 +56,11 @@ def overloads(op: Any) -> list[Operator]:
     return [each for name in op.overloads() if not mutates(each := getattr(op, name))]
 
 
+def operators(names: str) -> set[Operator]:
+    """Those overloads of the ATen operators with these names, which white space divides."""
+    return {each for name in names.split() for each in overloads(getattr(torch.ops.aten, name))}
+
+
 def mutates(target: Any) -> bool:
     return isinstance(target, Operator) and target._schema.is_mutable
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, fx
 
 from kiln.torch_backend import custom_ops, internals
+from kiln.torch_backend.builder import computed_as
 
 aten = torch.ops.aten
 
@@ -46,7 +47,7 @@ def _uniform(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor
 
 
 def _normal(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    wide = torch.promote_types(dtype, torch.float32)
+    wide = computed_as(dtype)
     radius = (-2 * (1 - _uniform(shape, wide)).log()).sqrt()
     return (radius * (2 * math.pi * _uniform(shape, wide)).cos()).to(dtype)
 

@@ -17,6 +17,8 @@ from kiln.torch_call import TorchCall
 
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 60.0
+# At once. A model with many fallbacks has hundreds of regions, and each request has a deadline.
+MOST_REQUESTS = 8
 
 # Asking again cannot change these answers.
 _FINAL_ERRORS = (kiln.GraphError, kiln.LimitError, kiln.InternalError)
@@ -25,8 +27,7 @@ _FINAL_ERRORS = (kiln.GraphError, kiln.LimitError, kiln.InternalError)
 class _Attempt(threading.Thread):
     """One request to the daemon. The compile overlaps the tracing that is still to be done."""
 
-    # A model with many fallbacks has hundreds of regions, and each request has a deadline.
-    _slots = threading.Semaphore(8)
+    _slots = threading.Semaphore(MOST_REQUESTS)
 
     def __init__(self, text: str, timeout: float | None) -> None:
         super().__init__(name="kiln compile", daemon=True)
@@ -42,7 +43,9 @@ class _Attempt(threading.Thread):
             self.outcome = error
 
 
-os.register_at_fork(after_in_child=lambda: setattr(_Attempt, "_slots", threading.Semaphore(8)))
+os.register_at_fork(
+    after_in_child=lambda: setattr(_Attempt, "_slots", threading.Semaphore(MOST_REQUESTS))
+)
 
 
 class Region:

@@ -20,24 +20,21 @@ from kiln.torch_backend.values import NUMBERS, estimated_elements, leaves
 aten = torch.ops.aten
 
 
-def _operators(names: str) -> set[Any]:
-    return {each for name in names.split() for each in internals.overloads(getattr(aten, name))}
-
-
 # They fuse into their consumers, as pointwise operators do.
-_FUSIBLE = {custom_ops.uniform, torch.ops.prims.convert_element_type.default} | _operators("""
+_FUSIBLE = {custom_ops.uniform, torch.ops.prims.convert_element_type.default}
+_FUSIBLE |= internals.operators("""
     _to_copy clone copy lift_fresh_copy flip repeat constant_pad_nd arange scalar_tensor fill
     full full_like new_full zeros zeros_like new_zeros ones ones_like new_ones empty empty_like
 """)
-_TRANSCENDENTAL = _operators("""
+_TRANSCENDENTAL = internals.operators("""
     exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
     atanh erf erfc lgamma sigmoid gelu silu
 """)
-_PRODUCTS = {custom_ops.attention, custom_ops.attention_backward} | _operators(
+_PRODUCTS = {custom_ops.attention, custom_ops.attention_backward} | internals.operators(
     "mm bmm addmm baddbmm"
 )
 # They have a rule, but most sizes are left to ATen.
-_CONVOLUTIONS = _operators("convolution convolution_backward")
+_CONVOLUTIONS = internals.operators("convolution convolution_backward")
 
 # A last resort, yet finite, so that there is always a cut.
 _PROHIBITIVE = 2**80

@@ -38,9 +38,9 @@ def _ends(size: int | Size, before: int, after: int, reflects: bool) -> list[tup
 
 def _padded(reflects: bool, k: Builder, x: Value, widths: list[Any]) -> Any:
     y: Any = x
-    for dim, *sides in _sides(widths):
-        borders = []
-        for width, stretch in zip(sides, _ends(x.shape[dim], *sides, reflects), strict=True):
+    for dim, before, after in _sides(widths):
+        borders, ends = [], _ends(x.shape[dim], before, after, reflects)
+        for width, stretch in zip((before, after), ends, strict=True):
             shown = k.narrow(y, dim, *stretch)
             spread = [width if axis == dim else -1 for axis in range(-x.ndim, 0)]
             borders.append(k.flip(shown, [dim]) if reflects else k.expand(shown, spread))

@@ -8,10 +8,10 @@ from kiln.torch_backend.builder import Builder, require, rule
 from kiln.torch_backend.rules.pointwise import floated, scaled
 from kiln.torch_backend.values import Value
 
-aten, prims = torch.ops.aten, torch.ops.prims
+aten = torch.ops.aten
 
 
-def axes(x: Value, dim: int | list[int] | None) -> list[int] | None:
+def _axes(x: Value, dim: int | list[int] | None) -> list[int] | None:
     """ATen reduces over every axis when it is given none."""
     dims = [dim] if isinstance(dim, int) else dim
     return list(dims) if dims and x.ndim else None
@@ -20,13 +20,23 @@ def axes(x: Value, dim: int | list[int] | None) -> list[int] | None:
 def _enter_accumulating(name: str, *ops: Any) -> None:
     @rule(*ops)
     def accumulate(k: Builder, x: Value, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
-        return getattr(k, name)(x, axes(x, dim), keepdim, k.dtype)
+        return getattr(k, name)(x, _axes(x, dim), keepdim, k.dtype)
 
 
 def _enter_selecting(name: str, *ops: Any) -> None:
     @rule(*ops)
     def select(k: Builder, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
-        return getattr(k, name)(x, axes(x, dim), keepdim)
+        return getattr(k, name)(x, _axes(x, dim), keepdim)
+
+
+def _enter_testing(name: str) -> None:
+    packet = getattr(aten, name)
+
+    @rule(packet.default, packet.dim, packet.dims)
+    def test(k: Builder, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
+        if dim == []:  # Unlike the other reductions, these then reduce nothing.
+            return k.cast(k.ne(x, 0), k.dtype)
+        return getattr(k, name)(x, _axes(x, dim), keepdim)
 
 
 def _enter_locating(extreme: str, locate: str, both: Any) -> None:
@@ -37,7 +47,7 @@ def _enter_locating(extreme: str, locate: str, both: Any) -> None:
 
     @rule(both)
     def with_position(k: Builder, x: Value, dim: int, keepdim: bool = False) -> Any:
-        return getattr(k, extreme)(x, axes(x, dim), keepdim), position(k, x, dim, keepdim)
+        return getattr(k, extreme)(x, _axes(x, dim), keepdim), position(k, x, dim, keepdim)
 
 
 _enter_accumulating("sum", aten.sum.default, aten.sum.dim_IntList)
@@ -45,25 +55,15 @@ _enter_accumulating("mean", aten.mean.default, aten.mean.dim)
 _enter_accumulating("prod", aten.prod.default, aten.prod.dim_int)
 _enter_selecting("amax", aten.amax, aten.max.default)
 _enter_selecting("amin", aten.amin, aten.min.default)
-_enter_selecting("all", aten.all.default, aten.all.dim)
-_enter_selecting("any", aten.any.default, aten.any.dim)
+_enter_testing("all")
+_enter_testing("any")
 _enter_locating("amax", "argmax", aten.max.dim)
 _enter_locating("amin", "argmin", aten.min.dim)
 
 
-@rule(aten.any.dims)
-def any_of(k: Builder, x: Value, dim: list[int] | None = None, keepdim: bool = False) -> Any:
-    return k.cast(k.ne(x, 0), k.dtype) if dim == [] else k.any(x, axes(x, dim), keepdim)
-
-
-@rule(aten.all.dims)
-def all_of(k: Builder, x: Value, dim: list[int] | None = None, keepdim: bool = False) -> Any:
-    return k.cast(k.ne(x, 0), k.dtype) if dim == [] else k.all(x, axes(x, dim), keepdim)
-
-
 @rule(aten.logsumexp.default)
 def logsumexp(k: Builder, x: Value, dim: list[int], keepdim: bool = False) -> Any:
-    return k.logsumexp(*floated(k, x), axes(x, dim), keepdim)
+    return k.logsumexp(*floated(k, x), _axes(x, dim), keepdim)
 
 
 def _enter_spread(name: str) -> None:
@@ -73,11 +73,11 @@ def _enter_spread(name: str) -> None:
     ) -> Any:
         correction = 1 if correction is None else correction
         require(isinstance(correction, int | float), "the correction is symbolic")
-        return getattr(k, name)(x, axes(x, dim), keepdim, float(correction))
+        return getattr(k, name)(x, _axes(x, dim), keepdim, float(correction))
 
     @rule(getattr(aten, f"{name}_mean").correction)
     def with_mean(k: Builder, x: Value, dim: Any = None, **options: Any) -> Any:
-        return spread(k, x, dim, **options), k.mean(x, axes(x, dim), options.get("keepdim", False))
+        return spread(k, x, dim, **options), k.mean(x, _axes(x, dim), options.get("keepdim", False))
 
 
 _enter_spread("var")

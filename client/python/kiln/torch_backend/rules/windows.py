@@ -140,7 +140,8 @@ def max_pool(
         for start, axis in ((top, rows), (left, columns))
     )
     corner = k.add(k.mul(top, columns.size), left)
-    best, position = -math.inf, k.add(k.mul(row, columns.size), column)
+    best: Any = -math.inf
+    position = k.add(k.mul(row, columns.size), column)
     for (i, j), tap in windows.taps(x, -math.inf).items():
         wins = k.logical_or(k.gt(tap, best), k.isnan(tap))
         offset = i * rows.dilation * columns.size + j * columns.dilation

@@ -51,12 +51,12 @@ def _interpolate(
     align_corners: bool,
     factors: Sequence[float] | None,
 ) -> Any:
-    if not x.is_floating_point() or x.numel() == 0:
+    if not x.is_floating_point() or x.numel() == 0 or (sizes is None) == (factors is None):
         return NotImplemented
     y = x.to(computed_as(x.dtype))
     for dim in range(-1, 1 - x.ndim, -1):
         size, factor = x.shape[dim], factors[dim] if factors else None
-        count = sizes[dim] if sizes else torch.sym_int(size * factor)
+        count = sizes[dim] if sizes else torch.sym_int(size * (factor or 1))
         if weights_at is _linear_weights and count == size:  # whatever the factor, as in ATen
             continue
         steps = torch.arange(count, dtype=y.dtype, device=x.device)

@@ -1,0 +1,51 @@
+"""The operators that tracing rewrites in terms of those which have a rule."""
+
+import functools
+from typing import Any
+
+import torch
+
+from kiln.torch_backend import internals, randomness
+from kiln.torch_backend.decompositions import norms, optimizers
+from kiln.torch_backend.reader import SPLITS
+from kiln.torch_backend.rules import RULES
+
+# PyTorch has decompositions for these beyond its core set.
+_FURTHER = """
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_with_update_functional _batch_norm_no_update
+    batch_norm_backward elu leaky_relu hardtanh dist
+    softshrink_backward hardshrink_backward
+    permute_copy view_copy narrow_copy unbind_copy tril_indices triu_indices
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    as_strided_copy special_ndtr
+"""
+
+# Decomposing these is wrong or slower than their ATen kernels. The flash forward pass is the trap:
+# its decomposition returns weights where the backward pass expects a logsumexp.
+_LEFT_TO_ATEN = """
+    _scaled_dot_product_flash_attention_for_cpu _embedding_bag
+    upsample_nearest2d_backward view_as_complex _fused_moving_avg_obs_fq_helper isin
+"""
+
+
+def _unless_integral(decomposition: Any) -> Any:
+    """ATen spaces integers from truncated ends, and PyTorch's decompositions do not."""
+
+    def floating(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
+        is_integral = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+        return NotImplemented if is_integral else decomposition(*args, dtype=dtype, **options)
+
+    return floating
+
+
+@functools.cache
+def table() -> dict[Any, Any]:
+    further = internals.decompositions_of(internals.operators(_FURTHER))
+    kept = {*internals.operators(_LEFT_TO_ATEN), *RULES, *SPLITS}
+    theirs = internals.core_decompositions() | further
+    chosen = {op: decomposition for op, decomposition in theirs.items() if op not in kept}
+    for op in internals.operators("linspace logspace"):
+        chosen[op] = _unless_integral(chosen[op])
+    return chosen | norms.DECOMPOSITIONS | optimizers.DECOMPOSITIONS | randomness.DECOMPOSITIONS

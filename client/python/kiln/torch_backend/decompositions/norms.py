@@ -1,0 +1,60 @@
+"""Norms where PyTorch's tracing gets a type wrong, or its decomposition is slow."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln.torch_backend import internals
+from kiln.torch_backend.builder import computed_as
+
+aten = torch.ops.aten
+
+
+def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> Any:
+    """With wide parameters and a narrow input, eager's statistics are wide, but traced ones not."""
+    if all(each is None or each.dtype == x.dtype for each in (weight, bias)) or x.itemsize > 2:
+        return NotImplemented
+    output, mean, rstd = aten.native_layer_norm(x.float(), shape, weight, bias, eps)
+    return output.to(x.dtype), mean, rstd
+
+
+def _layer_norm_backward(grad: Tensor, x: Tensor, shape: Any, mean: Tensor, *rest: Any) -> Any:
+    if mean.dtype == x.dtype:
+        return NotImplemented
+    wide = grad.to(mean.dtype), x.to(mean.dtype)
+    by_input, *others = aten.native_layer_norm_backward(*wide, shape, mean, *rest)
+    return by_input if by_input is None else by_input.to(x.dtype), *others
+
+
+def _group_norm(x: Tensor, weight: Any, bias: Any, *settings: Any) -> Any:
+    """The moments of each channel, and from those a group's: a long axis in either layout."""
+    batch, channels, positions, groups, eps = settings
+    if x.numel() == 0:
+        return NotImplemented
+    wide = x.to(computed_as(x.dtype))
+    planes = wide.reshape(batch, channels, positions)
+    means = planes.mean(2, keepdim=True)
+    variances = (planes - means).square().mean(2)
+    means, variances = (each.view(batch, groups, -1) for each in (means, variances))
+    mean = means.mean(2, keepdim=True)
+    rstd = ((variances + (means - mean).square()).mean(2, keepdim=True) + eps).rsqrt()
+
+    def by_channel(each: Tensor) -> Tensor:
+        return each.expand_as(means).reshape(batch, channels, *[1] * (x.ndim - 2))
+
+    scale = rstd if weight is None else rstd * weight.view(groups, -1)
+    y = (wide - by_channel(mean)) * by_channel(scale)
+    if bias is not None:
+        y = y + bias.view(channels, *[1] * (x.ndim - 2))
+    y = y.to(x.dtype).contiguous(memory_format=internals.suggested_format(x))
+    # As in eager, wide parameters keep the statistics wide.
+    kept = next(each.dtype for each in (weight, bias, x) if each is not None)
+    return y, mean.squeeze(2).to(kept), rstd.squeeze(2).to(kept)
+
+
+DECOMPOSITIONS: dict[Any, Any] = {
+    aten.native_layer_norm.default: _layer_norm,
+    aten.native_layer_norm_backward.default: _layer_norm_backward,
+    aten.native_group_norm.default: _group_norm,
+}
