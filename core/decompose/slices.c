@@ -18,8 +18,8 @@ static int existing_axis(const Site *site, Shape shape) {
     return site_axis(site, "dim", shape.rank);
 }
 
-/* As Python takes a bound of a slice. */
-static const Expr *clamped_bound(Ir *ir, const Expr *bound, const Expr *size) {
+/* As Python takes a bound of a slice, but it may lie past the end. */
+static const Expr *bound_from_start(Ir *ir, const Expr *bound, const Expr *size) {
     const Expr *zero = index_number(ir, 0);
     /* PyTorch writes INT64_MAX for "to the end", which no arithmetic could take. */
     if (bound->low >= LIMIT_TENSOR_BYTES)
@@ -28,7 +28,7 @@ static const Expr *clamped_bound(Ir *ir, const Expr *bound, const Expr *size) {
         return zero;
     if (bound->high < 0)
         return index_max(ir, index_add(ir, bound, size), zero);
-    return index_min(ir, index_max(ir, position_from_start(ir, bound, size), zero), size);
+    return index_max(ir, position_from_start(ir, bound, size), zero);
 }
 
 static int64_t positive_step(const Site *site) {
@@ -46,11 +46,11 @@ Span span_of_slice(const Site *site, Shape shape) {
     const Expr *zero = index_number(ir, 0);
     const Expr *start = site_size(site, "start");
     const Expr *end = site_size(site, "end");
-    start = start ? clamped_bound(ir, start, size) : zero;
-    end = end ? clamped_bound(ir, end, size) : size;
-    const Expr *reach = index_sub(ir, end, start);
-    if (start != zero && end != size)
-        reach = index_max(ir, reach, zero);
+    start = start ? bound_from_start(ir, start, size) : zero;
+    end = end ? index_min(ir, bound_from_start(ir, end, size), size) : size;
+    const Expr *reach = start == zero ? end : index_max(ir, index_sub(ir, end, start), zero);
+    /* Written by what follows it, so that the starts of repeated slices cancel. */
+    start = index_sub(ir, size, index_max(ir, index_sub(ir, size, start), zero));
     return (Span){axis, start, index_ceil_div(ir, reach, index_number(ir, step)), step};
 }
 

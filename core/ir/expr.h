@@ -84,6 +84,7 @@ struct Expr {
     int passes;        /* How deeply reductions nest in it. */
     AxisMask axes;     /* The loop variables that it depends on. */
     int64_t low, high; /* An index's bounds; INT64_MIN and INT64_MAX where there are none. */
+    double estimate;   /* See index_estimate. */
     const Expr *const *operands;
     const int64_t *coefficients;
 

@@ -5,9 +5,6 @@
 
 #include <math.h>
 
-/* What cost models take a symbol to be. */
-static const double TYPICAL_SYMBOL = 512;
-
 static const Expr *size_atom(Ir *ir, ExprKind kind, int number) {
     return intern(ir,
                   (Expr){.kind = kind, .type = TYPE_INDEX, .number = number, .high = LARGEST_SIZE});
@@ -72,11 +69,27 @@ const Expr *index_checked(Ir *ir, const Expr *value, const Expr *extent, bool wr
     return index_checked_for(ir, value, extent, wraps, ir->node);
 }
 
+/* min(min(x, y) + k, other) is min(x + k, other) if y + k is no less than `other`. So a size that
+ * is clamped again and again stays one atom. Returns `index` if the rule does not apply. */
+static const Expr *without_idle_bound(Ir *ir, const Expr *index, const Expr *other) {
+    if (index_term_count(index) != 1 || index_term(index, 0)->kind != EXPR_MIN ||
+        index_coefficient(index, 0) != 1 || index->flags & HAS_FAULT)
+        return index;
+    const Expr *const *bounds = index_term(index, 0)->operands;
+    for (int i = 0; i < 2; i++)
+        if (index_proves_at_most(ir, other,
+                                 index_offset(ir, bounds[i], index_constant_part(index))))
+            return index_offset(ir, bounds[1 - i], index_constant_part(index));
+    return index;
+}
+
 const Expr *index_min(Ir *ir, const Expr *left, const Expr *right) {
     if (index_proves_at_most(ir, left, right))
         return left;
     if (index_proves_at_most(ir, right, left))
         return right;
+    left = without_idle_bound(ir, left, right);
+    right = without_idle_bound(ir, right, left);
     const Expr *operands[] = {left->id < right->id ? left : right,
                               left->id < right->id ? right : left};
     return intern(ir, (Expr){.kind = EXPR_MIN,
@@ -144,32 +157,6 @@ void index_unflatten(Ir *ir, const Expr *flat, int rank, const Expr *const *shap
         indices[0] = index_is(shape[0], 1) ? index_number(ir, 0) : flat;
 }
 
-static double estimate(const Expr *index, int depth) {
-    if (!depth--)
-        return TYPICAL_SYMBOL;
-    double result = 1;
-    switch (index->kind) {
-    case EXPR_SUM:
-        result = (double)index->number;
-        for (int i = 0; i < index->count; i++)
-            result += (double)index->coefficients[i] * estimate(index->operands[i], depth);
-        return result;
-    case EXPR_PRODUCT:
-        for (int i = 0; i < index->count; i++)
-            result *= estimate(index->operands[i], depth);
-        return result;
-    case EXPR_QUOTIENT:
-        return floor(estimate(index->operands[0], depth) /
-                     fmax(1, estimate(index->operands[1], depth)));
-    case EXPR_MIN:
-        return fmin(estimate(index->operands[0], depth), estimate(index->operands[1], depth));
-    default:
-        return fmin(TYPICAL_SYMBOL, (double)index->high);
-    }
-}
-
 double index_estimate(const Expr *index) {
-    /* Shared operands are visited again, so the depth is limited. */
-    double size = estimate(index, 8);
-    return index_is_number(index) || fabs(size) >= 1 ? size : TYPICAL_SYMBOL;
+    return index_is_number(index) || fabs(index->estimate) >= 1 ? index->estimate : TYPICAL_SYMBOL;
 }

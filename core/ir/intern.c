@@ -3,7 +3,30 @@
 
 #include "proto/limits.h"
 
+#include <math.h>
 #include <string.h>
+
+static double estimate(const Expr *index) {
+    const Expr *const *operands = index->operands;
+    double result = 1;
+    switch (index->kind) {
+    case EXPR_SUM:
+        result = (double)index->number;
+        for (int i = 0; i < index->count; i++)
+            result += (double)index->coefficients[i] * operands[i]->estimate;
+        return result;
+    case EXPR_PRODUCT:
+        for (int i = 0; i < index->count; i++)
+            result *= operands[i]->estimate;
+        return result;
+    case EXPR_QUOTIENT:
+        return floor(operands[0]->estimate / fmax(1, operands[1]->estimate));
+    case EXPR_MIN:
+        return fmin(operands[0]->estimate, operands[1]->estimate);
+    default:
+        return fmin(TYPICAL_SYMBOL, (double)index->high);
+    }
+}
 
 static void derive(Ir *ir, Expr *expr) {
     for (int i = 0; i < expr->count; i++) {
@@ -18,6 +41,8 @@ static void derive(Ir *ir, Expr *expr) {
     if (expr->height > LIMIT_EXPRESSION_HEIGHT)
         arena_fail(ir->arena, KILN_ERROR_LIMIT, "a size expression nests more than %d deep",
                    LIMIT_EXPRESSION_HEIGHT);
+    if (expr->type == TYPE_INDEX)
+        expr->estimate = estimate(expr);
 
     switch (expr->kind) {
     case EXPR_AXIS:

@@ -5,6 +5,7 @@ enum {
     /* Past these an expression is stored, which keeps time linear and recursion shallow. */
     MAX_INLINED_SIZE = 120,
     MAX_INLINED_HEIGHT = 100,
+    MAX_INDEX_FACTORS = 12, /* For each axis, and one more. */
     /* Arithmetic that costs no more than a store and a load. */
     CHEAP_ARITHMETIC = 2,
     /* Arithmetic on scalars happens once a tile. */
@@ -187,7 +188,8 @@ static bool is_worth_storing(const Lowering *lowering, const Tensor *tensor) {
     if (tensor->reduced || tensor->home || element->height > MAX_INLINED_HEIGHT)
         return true;
     Weight weight = weigh(lowering, element);
-    if (weight.size > MAX_INLINED_SIZE)
+    if (weight.size > MAX_INLINED_SIZE ||
+        weight.index_factors > MAX_INDEX_FACTORS * (tensor->shape.rank + 1))
         return true;
     /* Its quotients would split the axes of a far larger loop. */
     if (element->flags & HAS_QUOTIENT && usage->reuse >= WIDE_BROADCAST)

@@ -33,6 +33,7 @@ typedef struct {
     int arithmetic;  /* Their cost, loads aside. */
     int whole_loads; /* Loads that use every axis that the expression does. */
     int product_loads;
+    int index_factors; /* In its longest polynomial. */
 } Weight;
 Weight weigh(const Lowering *lowering, const Expr *expr);
 

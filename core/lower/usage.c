@@ -79,6 +79,10 @@ Weight weigh(const Lowering *lowering, const Expr *expr) {
     ExprList exprs = expr_collect(lowering->ir, 1, &expr);
     EACH (each, exprs) {
         const Expr *part = *each;
+        int factors = 0;
+        for (int i = 0; part->kind == EXPR_SUM && i < part->count; i++)
+            factors += term_factor_count(part->operands[i]);
+        weight.index_factors = factors > weight.index_factors ? factors : weight.index_factors;
         weight.size += part->type != TYPE_INDEX || part->kind == EXPR_QUOTIENT;
         if (part->kind == EXPR_LOAD) {
             weight.whole_loads += part->axes == expr->axes;

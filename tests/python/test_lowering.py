@@ -121,6 +121,25 @@ def test_a_sum_over_many_symbolic_axes_that_do_not_merge():
     np.testing.assert_array_equal(program(x), x.sum(tuple(range(0, 16, 2))))
 
 
+CHAINS = {
+    "slice({0}, 1, 1)": lambda x: x[:, 1:],
+    "slice({0}, 1, 1, -1)": lambda x: x[:, 1:-1],
+    "sub(slice({0}, 1, 1), slice({0}, 1, 0, -1))": np.diff,
+    "reshape(transpose({0}, 0, 1), [a, b])": lambda x: x.T.reshape(x.shape),
+}
+
+
+@pytest.mark.parametrize("step", CHAINS)
+def test_long_chains_over_symbolic_sizes_compile(step):
+    steps = "".join(f"v{i + 1} = {step.format(f'v{i}')}\n" for i in range(40))
+    program = kiln.compile(f"input v0: i32[a, b]\n{steps}output v40")
+    for columns in (0, 39, 41, 97):
+        expected = x = integers((3, columns), np.int32)
+        for _ in range(40):
+            expected = CHAINS[step](expected)
+        np.testing.assert_array_equal(program(x), expected, strict=True)
+
+
 def test_guards_nest_through_reshapes():
     step = "v{1} = reshape(transpose(pad(v{0}, [1, -1]), 0, 1), [a, b])\n"
     steps = "".join(step.format(i, i + 1) for i in range(3))
