@@ -355,3 +355,12 @@ def test_a_cached_graph_skips_tracing_and_cc_and_keeps_its_report():
     torch.compiler.reset()
     with pytest.raises(RuntimeError, match="strict"):
         compiled(f)(trained(3))
+
+
+def test_a_model_with_float_settings_is_cached_with_symbolic_sizes():
+    model, hits = torch.nn.LayerNorm(4, eps=0.01), []
+    for _ in range(2):
+        torch.compiler.reset()
+        compiled(model, dynamic=True)(randn(3, 4))
+        hits.append(counters["aot_autograd"]["autograd_cache_hit"])
+    assert hits[1] == hits[0] + 1

@@ -288,6 +288,7 @@ class Cacheable(OutputCode):
 
     def __init__(self) -> None:
         super().__init__()
+        self.is_specialised = False
         self._boxed_call = True
         self._time_taken_ns = 0  # A cache hit adds it up, and torch leaves it None.
 
@@ -295,12 +296,7 @@ class Cacheable(OutputCode):
         raise NotImplementedError
 
     def prepare_for_serialization(self) -> None:
-        """An entry keeps the guards on integers alone. A graph that was traced for one value of
-        a float argument would be served for all others."""
-        context = torch._guards.TracingContext.try_get()
-        shapes = context and context.fake_mode and context.fake_mode.shape_env
-        guards = shapes.guards if shapes else []
-        if any(not symbol.is_integer for guard in guards for symbol in guard.expr.free_symbols):
+        if self.is_specialised:
             raise autograd_cache.BypassAOTAutogradCache("the graph is specialised to a float")
 
     def post_compile(self, *_: Any, **__: Any) -> None:
@@ -317,6 +313,16 @@ def with_flat_inputs(module: fx.GraphModule, inputs: Sequence[Any], compiler: Fu
         flatten_graph_inputs(module, inputs, compiler) if nested else compiler(module, inputs)
     )
     return compiled
+
+
+def _is_specialised_to_a_float(module: fx.GraphModule) -> bool:
+    """Whether tracing has relied on the value of a float argument. The cache keeps the guards on
+    integers alone, so it would serve the graph for every other value too."""
+    examples = (node.meta.get("example_value") for node in module.graph.nodes)
+    floats = [each.node for each in examples if isinstance(each, torch.SymFloat)]
+    symbols = {symbol for each in floats for symbol in each._expr.free_symbols}
+    guards = floats[0].shape_env.guards if floats else []
+    return any(not s.is_integer for guard in guards for s in guard.expr.free_symbols & symbols)
 
 
 def run_aot_autograd(
@@ -336,7 +342,9 @@ def run_aot_autograd(
             context = torch._guards.TracingContext.try_get()
             if context and context.fw_metadata:
                 context.fw_metadata.bw_donated_idxs = []
-            return compile_graph(kind, graph)
+            compiled = compile_graph(kind, graph)
+            compiled.is_specialised = _is_specialised_to_a_float(module)
+            return compiled
 
         return schemas.SerializableAOTDispatchCompiler(Cacheable, compile_one)
 
