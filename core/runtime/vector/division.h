@@ -56,7 +56,7 @@ INLINE vi32 fmod_i32(vi32 a, vi32 b) {
 INLINE vi32 remainder_i32(vi32 a, vi32 b) {
     if (IS_KNOWN_DIVISOR(b) && !(b[0] & (b[0] - 1)))
         return a & (b - 1);
-    return a - floor_divide_i32(a, b) * b;
+    return a - multiply_at_once(floor_divide_i32(a, b), b);
 }
 
 INLINE vu32 trunc_divide_u32(vu32 a, vu32 b) {

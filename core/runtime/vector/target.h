@@ -11,7 +11,7 @@
  * Integers  minimum and maximum, as _i32 and as _u32; multiply_high_u32
  * Optional  HAS_SCALE with scale_f32 and scale_rf64; HAS_RSQRT_ESTIMATE with rsqrt_estimate_f32;
  *           CONVERTS_I64, if registers of i64 convert to and from floats; low_words, high_words;
- *           store_two_bf16 */
+ *           store_two_bf16; HAS_MULTIPLY_AT_ONCE with multiply_at_once */
 #ifndef KILN_CORE_RUNTIME_VECTOR_TARGET_H
 #define KILN_CORE_RUNTIME_VECTOR_TARGET_H
 
@@ -34,6 +34,10 @@
 #include "core/runtime/vector/sse2.h"
 #else
 #include "core/runtime/vector/neon.h"
+#endif
+
+#ifndef HAS_MULTIPLY_AT_ONCE
+#define multiply_at_once(a, b) ((a) * (b))
 #endif
 
 /* The halves of each 64-bit lane of a and then b, which are passed as vu32. */

@@ -85,6 +85,9 @@ ROUNDING(floor, 9)
 ROUNDING(ceil, 10)
 ROUNDING(trunc, 11)
 
+/* gcc would spell a product with a constant in up to four shifts and additions. */
+#define HAS_MULTIPLY_AT_ONCE
+BINARY_INSTRUCTION(vi32, multiply_at_once, "pmulld", a, b)
 BINARY_INSTRUCTION(vi32, minimum_i32, "pminsd", a, b)
 BINARY_INSTRUCTION(vi32, maximum_i32, "pmaxsd", a, b)
 BINARY_INSTRUCTION(vu32, minimum_u32, "pminud", a, b)
