@@ -29,8 +29,14 @@ static void give_accumulated(Site *site, Op combine) {
     Tensor *input = site_tensor(site, "input");
     KilnDType dtype = accumulated_dtype(site, input);
     Rows rows = reduced_rows(site, input);
-    const Expr *x = rows_read(&rows, converted_if_needed(site->ir, input, dtype), dtype);
-    give_reduced(site, &rows, dtype, rows_reduce(&rows, combine, x));
+    /* Counts, and short sums of bytes, fit in lanes of half the width. */
+    bool fits_32_bits =
+        combine == OP_add && dtype == KILN_I64 && dtype_info[input->dtype].bytes == 1 &&
+        rows_length(&rows)->high <= INT32_MAX / (input->dtype == KILN_BOOL ? 1 : UINT8_MAX);
+    KilnDType summed = fits_32_bits ? KILN_I32 : dtype;
+    const Expr *x = rows_read(&rows, converted_if_needed(site->ir, input, summed), summed);
+    const Expr *total = rows_reduce(&rows, combine, x);
+    give_reduced(site, &rows, dtype, expr_cast(site->ir, register_type(dtype), total));
 }
 
 void define_sum(Site *site) {

@@ -7,7 +7,8 @@ enum {
     /* `cc` is worse than linear in a function's size, and a core tracks only so many streams. */
     MAX_KERNEL_EXPRS = 400,
     MAX_KERNEL_HEIGHT = 250,
-    MAX_KERNEL_STORES = 24
+    MAX_KERNEL_STORES = 24,
+    LEAST_EPILOGUE_POINTS = 128
 };
 
 /* One of two nests whose axes are being matched, from the innermost out. */
@@ -105,10 +106,18 @@ static bool align(Ir *ir, Nest *first, Nest *second, bool by_rows) {
     return true;
 }
 
+/* An epilogue is called for each matrix, which would cost more than a trip through memory. */
+static bool has_tiny_matrices(const Nest *product) {
+    AxisMask batches = nest_all_axes(product) >> 2;
+    return nest_points(product, ~batches) < LEAST_EPILOGUE_POINTS &&
+           nest_points(product, batches) > 1;
+}
+
 /* A product's axes are fixed, so the consumer's are worked out from them. */
 static bool align_to_product(Ir *ir, const Nest *product, Nest *consumer) {
     Shape shape = nest_shape(product);
-    if (consumer->reduced || shape_count(ir, shape) != shape_count(ir, nest_shape(consumer)))
+    if (consumer->reduced || has_tiny_matrices(product) ||
+        shape_count(ir, shape) != shape_count(ir, nest_shape(consumer)))
         return false;
     const Expr *axes[MAX_AXES];
     index_unflatten(ir, index_flatten(ir, shape.rank, shape.sizes, shape_axes(ir, shape)),

@@ -67,7 +67,8 @@ static void schedule_loops(Scheduler *scheduler, const Kernel *kernel, Nest nest
         /* A final sum of a symbolic number of chunks is short, though it may not look so. */
         bool may_split = !splits || (splits < MAX_SPLITS && !reduces_rows(&nest));
         loops->splits = nest.reduced && may_split && nest_has_reduction(&nest) &&
-                        !nest_revisits_rows(&nest) && reduction_splits(&nest);
+                        !nest_revisits_rows(&nest) &&
+                        (reduction_splits(&nest) || needs_splitting_to_stage(ir, &nest));
         choose_vectors(ir, scheduler->target, loops);
         choose_tiles(ir, scheduler->target, loops);
         if (loops->splits)

@@ -27,6 +27,10 @@ KernelList sum_columns_along_rows(Ir *ir, KernelList kernels);
 /* stage.c */
 bool can_stage(Ir *ir, const Loops *loops, const Access *access);
 int staged_columns(Ir *ir, const Loops *loops); /* In all stages together; 0 if there are none. */
+AxisMask staged_axes(Ir *ir, const Loops *loops);
+
+/* Whether memory runs along the rows for one operand, and across them for another. */
+bool needs_splitting_to_stage(Ir *ir, const Nest *nest);
 void add_stages(Ir *ir, Loops *loops);
 
 /* tile.c */

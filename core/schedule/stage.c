@@ -38,6 +38,29 @@ int staged_columns(Ir *ir, const Loops *loops) {
     return columns;
 }
 
+AxisMask staged_axes(Ir *ir, const Loops *loops) {
+    AccessList accesses = nest_accesses(ir, &loops->nest);
+    AxisMask axes = 0;
+    EACH (access, accesses)
+        if (can_stage(ir, loops, access))
+            axes |= access->offset->axes;
+    return axes;
+}
+
+bool needs_splitting_to_stage(Ir *ir, const Nest *nest) {
+    AxisMask runs = 0; /* The axes along which some large access is contiguous. */
+    AccessList accesses = nest_accesses(ir, nest);
+    EACH (access, accesses) {
+        for (int k = 0; access->offset->axes == nest_all_axes(nest) && k < nest->rank; k++) {
+            const Expr *stride = index_stride(ir, access->offset, k);
+            if (stride && index_is(stride, 1) &&
+                index_estimate(nest->extents[k]) > MAX_STAGED_COLUMNS)
+                runs |= axis_bit(k);
+        }
+    }
+    return runs & nest->reduced && runs & ~nest->reduced;
+}
+
 static Access first_in_tile(Ir *ir, const Loops *loops, Access access) {
     int axes[] = {loops->vector_axis, loops->column_axis};
     for (int i = 0; i < COUNT_OF(axes); i++)

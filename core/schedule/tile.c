@@ -9,8 +9,9 @@ enum {
     LEAST_TILE_POINTS = 1024,
     LEAST_PIECE_POINTS = 256,
     MOST_TILE_POINTS = 16384,
-    STRIP_POINTS = 512,      /* Of columns that are summed in chunks. */
-    STAGED_POINTS = 4096,    /* All stages together stay well inside the L1 cache. */
+    STRIP_POINTS = 512,   /* Of columns that are summed in chunks. */
+    STAGED_POINTS = 4096, /* All stages together stay well inside the L1 cache. */
+    STAGE_REUSES = 16,
     STAGED_COLUMN_TILE = 64, /* Whole cache lines of every type. */
     /* The rows in a partial sum. More leave less for the final one, whose reads come from other
      * cores, but they round worse and make fewer tiles. */
@@ -82,6 +83,11 @@ static void cover_stages(Tiler *tiler, int64_t vector_step) {
               index_number(
                   ir, (int64_t)fmin(MAX_STAGED_ROWS, fmax(32, STAGED_POINTS / (double)columns))),
               vector_step);
+    /* An axis that repeats what is staged spreads the cost of staging it. */
+    AxisMask repeating =
+        nest_all_axes(&loops->nest) & ~staged_axes(ir, loops) & ~tiler->done & ~loops->nest.reduced;
+    if (repeating)
+        cover(tiler, 63 - __builtin_clzll(repeating), index_number(ir, STAGE_REUSES), 1);
 }
 
 /* The chunks number a power of two, so that most teams of workers divide them evenly and each

@@ -130,6 +130,26 @@ def test_reductions_of_rows_and_columns_in_any_order(seed):
         np.testing.assert_array_equal(got, value, err_msg=body)
 
 
+@pytest.mark.parametrize("shape", [(70, 1100), (301, 90)])
+def test_sums_of_operands_that_lie_across_each_other(shape):
+    a, b = integers(shape), integers(shape[::-1])
+    product = "mul(a, transpose(b, 0, 1))"
+    expected = {
+        f"sum({product}, [1])": (a * b.T).sum(1),
+        f"amax({product}, [0])": (a * b.T).max(0),
+        "sum(abs(sub(unsqueeze(slice(a, 1, 0, 20), 1), slice(b, 1, 0, 20))), [2])": abs(
+            a[:, None, :20] - b[:, :20]
+        ).sum(2),
+    }
+    check({"a": a, "b": b}, expected, None)
+
+
+@pytest.mark.parametrize("length", [8_421_504, 8_421_505])
+def test_sums_of_bytes_do_not_overflow(length):
+    x = np.full(length, 255, np.uint8)
+    check({"x": x}, {"sum(x)": 255 * length, "sum(gt(x, 0))": length}, None)
+
+
 def test_the_halves_of_a_rotation_share_their_loops():
     x = integers((301, 48))
     rotation = "add(x, cat([neg(slice(x, 1, 24, 48)), slice(x, 1, 0, 24)], 1))"
