@@ -14,7 +14,6 @@ typedef struct {
     KilnView wanted; /* The layout that the object needs. Its data is set only while staged. */
     Extent wanted_extent;
     int64_t size_value; /* Of a KILN_ROLE_SIZE input. */
-    uint8_t alignment_mask;
     bool needs_other_layout;
     bool is_written;
     bool is_input_again; /* An output that updates an input, which stands for both. */

@@ -59,10 +59,8 @@ static KilnPlan *allocate_plan(KilnProgram *program) {
     for (size_t i = 0; i < count; i++) {
         const KilnSlot *slot = slot_at(object, i);
         const int64_t *layout = plan->words + slot->layout;
-        plan->operands[i] =
-            (Operand){.axes = axes,
-                      .wanted = {NULL, slot->dtype, slot->rank, layout, layout + slot->rank},
-                      .alignment_mask = (uint8_t)(dtype_info[slot->dtype].bytes - 1)};
+        plan->operands[i] = (Operand){
+            .axes = axes, .wanted = {NULL, slot->dtype, slot->rank, layout, layout + slot->rank}};
         axes += 2 * slot->rank;
     }
     return plan;

@@ -59,9 +59,7 @@ static KilnStatus check_overlap(KilnPlan *plan, size_t operand_count, KilnError 
 /* Staging */
 
 static bool needs_staging(const Operand *operand) {
-    return !operand->is_input_again && operand->extent.high &&
-           (operand->needs_other_layout ||
-            ((uintptr_t)operand->given.data & operand->alignment_mask));
+    return !operand->is_input_again && operand->extent.high && operand->needs_other_layout;
 }
 
 static size_t round_up(int64_t bytes) {

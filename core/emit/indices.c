@@ -150,7 +150,7 @@ static const Base *declare_pointer(Writer *writer, Tensor *buffer, const Expr *f
     int number = writer->function.pointers.count;
     const Expr *offset = index_fixed_part(writer->ir, first_offset);
     PUSH(writer->ir->arena, writer->function.pointers, {buffer, offset});
-    text_print(&writer->declarations, "    element_%s *const p%d = tile->buffers[%d];\n", type,
+    text_print(&writer->declarations, "    stored_%s *const p%d = tile->buffers[%d];\n", type,
                number, number);
     return add_base(writer, buffer, formatted(writer, "p%d", number), offset);
 }

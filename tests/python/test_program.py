@@ -107,6 +107,28 @@ def test_any_layout_is_read(axpy, layout):
     assert_array_equal(axpy(x, np.zeros((6, 9), np.float32), 2), 2 * x)
 
 
+ROUTINES = """
+input x: T[1, 2, 37, 24]
+input w: T[50, 24]
+input ids: i64[9]
+h = linear(x, w, select(w, 1, 0))
+output h, matmul(select(w, 0, 0), transpose(w, 0, 1)), attention(x, x, x), cumsum(w, 1)
+output transpose(w, 0, 1), index_add(w, 0, ids, narrow(w, 0, 0, 9)), embedding(w, ids), sum(x)
+"""
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
+def test_unaligned_tensors_give_the_same_bits(dtype):
+    program, rng = kiln.compile(ROUTINES.replace("T[", f"{dtype}[")), np.random.default_rng(0)
+    inputs = [rng.normal(size=shape).astype(DTYPES[dtype]) for shape in [(1, 2, 37, 24), (50, 24)]]
+    inputs.append(rng.integers(50, size=9))
+    expected = program(*inputs)
+    outputs = [unaligned(np.zeros_like(each)) for each in expected]
+    program(*map(unaligned, inputs), out=outputs)
+    for result, wanted in zip(outputs, expected, strict=True):
+        assert_array_equal(result, wanted)
+
+
 def test_every_dtype_passes_through():
     lines = [f"input x{name}: {name}[n]" for name in DTYPES]
     lines += [f"y{name} = flip(x{name}, [0])" for name in DTYPES]

@@ -262,3 +262,13 @@ def test_an_output_too_large_for_memory_is_an_error():
     call = TorchCall(kiln.compile("size n\ny = full([n], 1, u8)\noutput y"))
     with pytest.raises(RuntimeError, match="cannot allocate"):
         call([1 << 50])
+
+
+def test_unaligned_weights_are_read_where_they_lie():
+    """As those of a safetensors file can."""
+    call = TorchCall(kiln.compile("input x: f32[n]\noutput sum(x)"))
+    weights = torch.frombuffer(bytearray(1 + 2**26), dtype=torch.float32, offset=1).fill_(1)
+    kiln.release_memory()
+    before = resident_megabytes()
+    assert call([weights]) == [2**24]
+    assert resident_megabytes() < before + 32

@@ -63,6 +63,21 @@ typedef uint32_t unaligned_32 UNALIGNED;
 typedef uint64_t unaligned_64 UNALIGNED;
 typedef vu32 unaligned_register UNALIGNED;
 
+/* An element of a caller's tensor. Weights that are mapped from a file can lie anywhere. */
+typedef element_bool stored_bool UNALIGNED;
+typedef element_u8 stored_u8 UNALIGNED;
+typedef element_i8 stored_i8 UNALIGNED;
+typedef element_u16 stored_u16 UNALIGNED;
+typedef element_i16 stored_i16 UNALIGNED;
+typedef element_u32 stored_u32 UNALIGNED;
+typedef element_i32 stored_i32 UNALIGNED;
+typedef element_u64 stored_u64 UNALIGNED;
+typedef element_i64 stored_i64 UNALIGNED;
+typedef element_f16 stored_f16 UNALIGNED;
+typedef element_bf16 stored_bf16 UNALIGNED;
+typedef element_f32 stored_f32 UNALIGNED;
+typedef element_f64 stored_f64 UNALIGNED;
+
 /* f(lane, x) for each lane, with commas between: at -O1 a loop would stay a loop. */
 #define FOUR_LANES(f, i, x) f((i), x), f((i) + 1, x), f((i) + 2, x), f((i) + 3, x)
 #if LANES == 4

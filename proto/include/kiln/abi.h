@@ -37,7 +37,7 @@ typedef enum {
     KILN_ROLE_SIZE    /* A 0-d i64 that gives a symbol its value. `bind` reads its data. */
 } KilnRole;
 
-/* A strided tensor. Strides count elements. */
+/* A strided tensor, at any address. Strides count elements. */
 typedef struct {
     void *data;
     int32_t dtype; /* KilnDType */
