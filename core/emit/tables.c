@@ -141,13 +141,17 @@ static int add_launch(Tables *tables, const Loops *loops) {
     EACH (site, named->function.sites)
         add_row(tables, &tables->sites, "%d", *site);
 
-    const Nest *nest = &loops->nest;
+    Nest grid = loops->nest;
     const Expr *tiles[MAX_AXES];
-    for (int k = 0; k < nest->rank; k++)
+    for (int k = 0; k < grid.rank; k++)
         tiles[k] = loops->tiles[k] ? loops->tiles[k] : index_number(ir, 0);
+    if (loops->condition) { /* As one more axis, which has one tile or none. */
+        tiles[grid.rank] = index_number(ir, 1);
+        grid.extents[grid.rank++] = loops->condition;
+    }
     return add_row(tables, &tables->launches, "{%s, %d, %d, %d, %d, %d}", named->name,
-                   first_argument, first_site, nest->rank,
-                   size_run(&tables->sizes, nest->rank, nest->extents, tiles),
+                   first_argument, first_site, grid.rank,
+                   size_run(&tables->sizes, grid.rank, grid.extents, tiles),
                    loops->cost * 16 / tables->scheduled->target->lanes);
 }
 

@@ -60,6 +60,8 @@ static void print_loops(Ir *ir, Text *text, const Loops *loops) {
         if (axis == loops->vector_axis)
             text_print(text, " by %d vectors", loops->unroll);
     }
+    if (loops->condition)
+        text_print(text, ", if %s is 1", expr_text(ir, loops->condition));
     text_print(text, "\n");
     EACH (stage, loops->stages)
         text_print(text, "    t%d is a transposed tile of t%d\n", stage->transposed.buffer->id,

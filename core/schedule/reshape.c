@@ -78,6 +78,21 @@ void write_out_short_axes(Ir *ir, Nest *nest) {
         continue;
 }
 
+bool shorten_inner_axis(Ir *ir, const Nest *nest, int64_t limit, Nest *shortened) {
+    if (nest->rank < 2 || nest->rank >= MAX_AXES - 1)
+        return false;
+    const Expr *extent = nest->extents[nest->rank - 1];
+    if (extent->low > limit || extent->high <= limit)
+        return false;
+    Nest domain = *nest;
+    domain.extents[nest->rank - 1] = index_min(ir, extent, index_number(ir, limit));
+    const Expr *axes[MAX_AXES];
+    for (int k = 0; k < nest->rank; k++)
+        axes[k] = index_axis(ir, k, domain.extents[k]);
+    *shortened = nest_substitute(ir, nest, domain, axes);
+    return true;
+}
+
 bool loads_by_shuffles(KilnDType dtype, const Expr *stride) {
     return has_32_bit_lanes(dtype) && index_is_number(stride) &&
            (stride->number == -1 || (stride->number >= 2 && stride->number <= MAX_INTERLEAVED));

@@ -13,7 +13,8 @@ typedef struct {
     Ir *ir;
     const Target *target;
     StepList steps;
-    double share;        /* For the loops being scheduled. */
+    double share; /* For the loops being scheduled, as is the next. */
+    const Expr *condition;
     Table written, read; /* The buffers of the last step. */
 } Scheduler;
 
@@ -22,6 +23,7 @@ static Loops *new_loops(const Scheduler *scheduler, const Kernel *kernel, const 
     *loops = (Loops){.kernel = kernel,
                      .nest = *nest,
                      .share = scheduler->share,
+                     .condition = scheduler->condition,
                      .scratch_bytes = index_number(scheduler->ir, 0)};
     return loops;
 }
@@ -61,7 +63,6 @@ static void finish_loops(Scheduler *scheduler, Loops *loops) {
 
 static void schedule_loops(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
     Ir *ir = scheduler->ir;
-    write_out_short_axes(ir, &nest);
     for (int splits = 0;; splits++) {
         Loops *loops = new_loops(scheduler, kernel, &nest);
         /* A final sum of a symbolic number of chunks is short, though it may not look so. */
@@ -79,11 +80,38 @@ static void schedule_loops(Scheduler *scheduler, const Kernel *kernel, Nest nest
     }
 }
 
+static int vector_axis_of(const Scheduler *scheduler, const Kernel *kernel, const Nest *nest) {
+    Loops *loops = new_loops(scheduler, kernel, nest);
+    choose_vectors(scheduler->ir, scheduler->target, loops);
+    return loops->vector_axis;
+}
+
+/* A symbolic inner axis may turn out to be three colours or ten classes. If that would call for
+ * another vector axis, both sets of loops are compiled, and the size picks one. */
+static void schedule_for_any_size(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
+    Ir *ir = scheduler->ir;
+    write_out_short_axes(ir, &nest);
+    int64_t limit = scheduler->target->lanes * 5 / 2;
+    Nest shortened;
+    if (shorten_inner_axis(ir, &nest, limit, &shortened) &&
+        vector_axis_of(scheduler, kernel, &shortened) != vector_axis_of(scheduler, kernel, &nest)) {
+        const Expr *one = index_number(ir, 1);
+        const Expr *excess =
+            index_sub(ir, nest.extents[nest.rank - 1], shortened.extents[nest.rank - 1]);
+        const Expr *is_long = index_min(ir, excess, one);
+        scheduler->condition = index_sub(ir, one, is_long);
+        schedule_loops(scheduler, kernel, shortened);
+        scheduler->condition = is_long;
+    }
+    schedule_loops(scheduler, kernel, nest);
+    scheduler->condition = NULL;
+}
+
 static void schedule_nest(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
     Nest rest;
     if (pack_narrow_types(scheduler->ir, &nest, &rest) && rest.stores.count)
-        schedule_loops(scheduler, kernel, rest);
-    schedule_loops(scheduler, kernel, nest);
+        schedule_for_any_size(scheduler, kernel, rest);
+    schedule_for_any_size(scheduler, kernel, nest);
 }
 
 static void schedule_in_row_tiles(Scheduler *scheduler, const Kernel *kernel) {

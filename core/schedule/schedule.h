@@ -48,6 +48,8 @@ typedef struct {
     /* Its points over those of the cat's largest piece. Its tiles shrink alike, to keep in step. */
     double share;
 
+    const Expr *condition; /* A size that is 1 if they run and 0 if not; null if they always do. */
+
     int passes;
     LIST(Stage) stages;
     LIST(Stash) stashes;

@@ -14,6 +14,9 @@ NestList split_at_boundaries(Ir *ir, const Nest *nest);
 bool write_out_axis(Ir *ir, Nest *nest, int axis);
 void write_out_short_axes(Ir *ir, Nest *nest);
 
+/* The nest as it is where its last axis has at most `limit` points. Fails if that is settled. */
+bool shorten_inner_axis(Ir *ir, const Nest *nest, int64_t limit, Nest *shortened);
+
 /* pack.c. On success `rest` does what is left over after the last whole word, or has no stores. */
 bool pack_narrow_types(Ir *ir, Nest *nest, Nest *rest);
 

@@ -39,10 +39,8 @@ static int find_column_axis(Ir *ir, const Loops *loops, AccessList accesses) {
             continue;
         for (int k = nest->rank - 1; k >= 0; k--) {
             const Expr *along = index_stride(ir, access->offset, k);
-            bool fits =
-                !is_reduced_axis(nest, k) ||
-                (!is_reduced_axis(nest, loops->vector_axis) && index_is_number(nest->extents[k]) &&
-                 nest->extents[k]->number <= MAX_STAGED_COLUMNS);
+            bool fits = !is_reduced_axis(nest, k) || (!is_reduced_axis(nest, loops->vector_axis) &&
+                                                      nest->extents[k]->high <= MAX_STAGED_COLUMNS);
             if (along && index_is(along, 1) && fits)
                 return k;
         }
@@ -121,6 +119,8 @@ static void choose_unroll(Ir *ir, const Target *target, Loops *loops) {
      * and every copy costs compile time. */
     int busiest = accumulators[0] > accumulators[1] ? accumulators[0] : accumulators[1];
     int most = (busiest || has_maths) && loops->cost <= 45 ? 4 : 2;
+    if (loops->condition && loops->vector_axis != nest->rank - 1) /* They may never run. */
+        most = 2;
     if (loops->cost > 120 || nest_points(nest, nest_all_axes(nest)) * loops->cost < 20000)
         most = 1;
     int held =

@@ -55,7 +55,9 @@ def test_reductions_along_each_axis(shape, target):
     check({"x": x}, expected, target)
 
 
-@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1), (70001, 2), (2, 70001), (300, 301)])
+@pytest.mark.parametrize(
+    "shape", [(0, 5), (5, 0), (1, 1), (70001, 2), (2, 70001), (300, 301), (999, 20), (999, 21)]
+)
 def test_symbolic_sizes_take_any_value(shape):
     x = integers(shape)
     expected = {
