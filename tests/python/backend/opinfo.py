@@ -19,6 +19,7 @@ import torch
 from torch.testing._internal import common_methods_invocations
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+import kiln
 from kiln import torch_backend
 
 # Their values are arbitrary, or drawn from another stream than eager's: types and shapes count.
@@ -30,6 +31,7 @@ ARBITRARY = """
     nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d
 """
 FAULTS = ("wrong", "crashed")
+OUTAGE = "the daemon is down for this run"
 
 op_db = common_methods_invocations.op_db
 # Dynamo cannot trace this wrapper, and `observe` sets the seed anyway.
@@ -143,7 +145,7 @@ def check_sample(name, sample, dynamic):
         if theirs := sample.judge(expected, "aot_eager", dynamic):
             return Result(name, "untraceable" if "raises" in theirs else "wrong in PyTorch", theirs)
         return Result(name, "wrong", f"{difference}\n    {sample.sample.summary()}")
-    fallbacks = torch_backend.fallbacks()
+    fallbacks = [each for each in torch_backend.fallbacks() if each.reason != OUTAGE]
     if failures := [each for each in fallbacks if " graph " in each.what]:
         return Result(name, "wrong", f"{failures[0]}\n    {sample.sample.summary()}")
     if fallbacks:
@@ -164,6 +166,10 @@ def check_operator(op, dtypes, count, seed, dynamic=False):
             warnings.simplefilter("ignore")
             results += [check_sample(name, Sample(op, each), dynamic) for each in chosen]
     return [result for result in results if result]
+
+
+def unreachable(text, **settings):
+    raise kiln.UnreachableError(OUTAGE)
 
 
 def check_in_child(op, *settings):
@@ -190,12 +196,16 @@ def main():
     parser.add_argument("--samples", type=int, default=10**6, help="for each operator and type")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dynamic", action="store_true", help="compile with symbolic sizes")
+    parser.add_argument("--outage", action="store_true", help="run each region's eager stand-in")
     options = parser.parse_args()
     dtypes = [getattr(torch, name) for name in options.dtypes]
 
     # The children inherit what tracing imports. OpenMP's threads would not survive the fork.
     torch.set_num_threads(1)
     torch.compile(torch.sin, backend="kiln")(torch.ones(2, requires_grad=True)).sum().backward()
+    if options.outage:
+        kiln.compile = unreachable
+        torch.use_deterministic_algorithms(True, warn_only=True)  # New tensors then hold NaN.
     samples, operators = collections.Counter(), collections.Counter()
     for op in op_db:
         if not any(part in full_name(op) for part in options.only):
@@ -204,7 +214,7 @@ def main():
         samples.update(result.outcome for result in results)
         if results:
             operators[all(result.outcome == "compiled" for result in results)] += 1
-        for result in {each.outcome: each for each in results}.values():
+        for result in {each.detail: each for each in results}.values():
             print(f"{result.outcome}: {result.name} {result.detail}", flush=True)
     print(f"{samples.total()} samples: {dict(samples)}")
     print(f"{samples['compiled'] / samples.total():.1%} of the samples needed no fallback,")

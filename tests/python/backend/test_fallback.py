@@ -151,6 +151,27 @@ def test_a_fallback_is_not_cached(monkeypatch):
     assert_agrees(f, (randn(3),))
 
 
+@pytest.mark.filterwarnings("ignore::kiln.torch_backend.FallbackWarning")
+def test_a_stand_in_gets_the_operands_that_kiln_has_no_use_for(monkeypatch):
+    def f(x, target):
+        return F.nll_loss(x.log_softmax(1), target)
+
+    def refusing(text, **settings):
+        raise kiln.CompilerError("cc failed")
+
+    monkeypatch.setattr(kiln, "compile", refusing)
+    assert_agrees(f, (trained(7, 5), torch.randint(5, (7,))), subject=compiled(f, strict=False))
+
+
+def test_verify_accepts_a_gradient_that_cancels():
+    def f(x, shift):
+        return F.batch_norm(x + shift, None, None, training=True).exp()
+
+    inputs = trained(512, 4, dtype=torch.bfloat16), trained(4, dtype=torch.bfloat16)
+    observe(compiled(f, verify=True, strict=False), inputs)
+    assert torch_backend.fallbacks() == []
+
+
 def test_verify_catches_a_wrong_graph_and_saves_a_reproducer(monkeypatch, tmp_path):
     def f(x):
         return x.add_(1).sin()

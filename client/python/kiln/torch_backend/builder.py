@@ -72,6 +72,11 @@ class Builder:
         else:  # The text form has no plain assignment, and this view costs nothing.
             lines.append(f"{value} = permute({self.text(result)}, {list(range(value.ndim))})")
 
+    def keep(self, value: Value) -> None:
+        """Give the region a value that the text does not read, but eager PyTorch would. Of other
+        tensors that a rule ignores, the region's stand-in gets only the shape."""
+        self.translation.inputs[value] = None
+
     def text(self, argument: Any) -> str:
         match argument:
             case Value():

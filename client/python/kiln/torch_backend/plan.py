@@ -236,7 +236,5 @@ def _output_line(value: Value) -> str:
 
 
 def _empty_like(writer: Writer, value: Value) -> str:
-    if not value.is_tensor:
-        return "0"
     layout = f"{writer.text(value.shape)}, {writer.text(value.strides)}"
     return f"torch.empty_strided({layout}, dtype={value.dtype}, device='cpu')"

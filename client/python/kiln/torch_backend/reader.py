@@ -158,6 +158,9 @@ class Graph:
         is_new = value.is_tensor and not internals.is_view(value.target)
         require(not (is_new and overlaps_itself(value.example)), "its result's elements overlap")
         builder = Builder(value)
+        for each in value.inputs:
+            if isinstance(each.example, NUMBERS):
+                builder.keep(each)
         result = RULES[value.target](builder, *value.args, **value.kwargs)
         if value.is_tensor:
             builder.define(value, result)

@@ -1,5 +1,6 @@
 """Compares a region's results with eager PyTorch's, and saves a reproducer where they differ."""
 
+import functools
 import re
 import tempfile
 from pathlib import Path
@@ -43,12 +44,35 @@ def compare(
     with torch.no_grad():
         expected, results = eager(arguments()), native(arguments())
         # Kiln rounds less often than eager does, so the coarsest type sets the tolerance.
-        tolerance = 0.05 if re.search(r"\bb?f16\b", code.text) else 1e-3
+        tolerance, rounding = (
+            (0.05, 2**-8) if re.search(r"\bb?f16\b", code.text) else (1e-3, 2**-23)
+        )
         scale = max(map(_magnitude, [*expected, *args]), default=0.0)
+        shaken = functools.cache(lambda: eager(_shaken(arguments(), rounding)))
         for position, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-            if difference := _difference(result, wanted, tolerance, scale):
+            difference = _difference(result, wanted, tolerance, scale)
+            if difference and not _is_noise(result, wanted, shaken()[position]):
                 folder = _save(code, args, expected)
                 raise Mismatch(f"output {position} {difference}; a reproducer is in {folder}")
+
+
+def _shaken(args: list[Any], rounding: float) -> list[Any]:
+    """With each float moved up or down by one rounding error."""
+    generator = torch.Generator().manual_seed(0)
+
+    def shake(x: Tensor) -> Tensor:
+        signs = 2 * torch.randint(2, x.shape, generator=generator, device="cpu") - 1
+        return torch.empty_like(x).copy_(x.double() * (1 + rounding * signs.double()))
+
+    return [shake(x) if isinstance(x, Tensor) and x.is_floating_point() else x for x in args]
+
+
+def _is_noise(result: Tensor, wanted: Tensor, shaken: Tensor) -> bool:
+    """Whether eager's result moves as far with its inputs' last bits: a sum that cancels."""
+    if not wanted.is_floating_point() or result.shape != wanted.shape:
+        return False
+    is_finite = all(each.isfinite().all() for each in (result, wanted))
+    return is_finite and _magnitude(result - wanted) <= 8 * _magnitude(shaken - wanted)
 
 
 def _magnitude(x: Any) -> float:

@@ -177,7 +177,7 @@ def copy(k: Builder, old: Value, new: Value, non_blocking: bool = False) -> Any:
 @rule(aten.copy_.default)
 def update(k: Builder, old: Value, new: Value, non_blocking: bool = False) -> Any:
     require(old.target is None, "it writes to a tensor that is not an input of the graph")
-    k.translation.inputs[old] = None
+    k.keep(old)
     return k.broadcast(new)
 
 

@@ -62,8 +62,9 @@ def nll_loss(k: Builder, x: Value, target: Value, weight: Any, reduction: int, i
 
 @rule(aten.nll_loss_backward)
 def nll_loss_backward(k: Builder, grad: Value, x: Value, target: Value, *rest: Any) -> Any:
-    weight, reduction, ignored, _total_weight = rest
+    weight, reduction, ignored, total_weight = rest
     require(isinstance(ignored, int), "ignore_index is symbolic")
+    k.keep(total_weight)
     # Only the input's shape matters, so the input itself need not be read.
     like_input, classes = k.full(k.shape, 0, k.dtype), k.to(target, torch.int64)
     return k.nll_loss_backward(grad, like_input, classes, weight, REDUCTIONS[reduction], ignored)
