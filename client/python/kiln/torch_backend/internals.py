@@ -319,7 +319,7 @@ def _is_specialised_to_a_float(module: fx.GraphModule) -> bool:
     """Whether tracing has relied on the value of a float argument. The cache keeps the guards on
     integers alone, so it would serve the graph for every other value too."""
     examples = (node.meta.get("example_value") for node in module.graph.nodes)
-    floats = [each.node for each in examples if isinstance(each, torch.SymFloat)]
+    floats: list[Any] = [each.node for each in examples if isinstance(each, torch.SymFloat)]
     symbols = {symbol for each in floats for symbol in each._expr.free_symbols}
     guards = floats[0].shape_env.guards if floats else []
     return any(not s.is_integer for guard in guards for s in guard.expr.free_symbols & symbols)
