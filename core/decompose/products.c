@@ -1,9 +1,23 @@
 /* Matrix products: views that bring their operands into the form of the product routine. */
+#include "core/decompose/rows.h"
 #include "core/decompose/site.h"
 #include "core/decompose/views.h"
 
+/* A row times a column is a plain sum, which fuses with its neighbours and costs no call. */
+static Tensor *dot_products(Ir *ir, Tensor *left, Tensor *right) {
+    int last = left->shape.rank - 1;
+    KilnDType dtype = left->dtype;
+    Rows rows = rows_along(ir, left->shape, axis_bit(last));
+    const Expr *first = rows_read_exactly(&rows, left, dtype);
+    const Expr *second =
+        rows_read_exactly(&rows, view_transposed(ir, right, last - 1, last), dtype);
+    return rows_result(&rows, dtype, rows_dot(&rows, first, second));
+}
+
 static Tensor *product_call(Ir *ir, Tensor *left, Tensor *right) {
     int last = left->shape.rank - 1;
+    if (index_is(left->shape.sizes[last - 1], 1) && index_is(right->shape.sizes[last], 1))
+        return dot_products(ir, left, right);
     Shape shape = shape_resized(ir, left->shape, last, right->shape.sizes[last]);
     need_size_within_limit(ir, left->dtype, shape);
     Tensor *operands[] = {left, right};

@@ -26,7 +26,10 @@ const Expr *rows_reduce(const Rows *rows, ScalarOp combine, const Expr *value) {
 /* The emitter spends one instruction on each term of this form. */
 const Expr *rows_dot(const Rows *rows, const Expr *left, const Expr *right) {
     Ir *ir = rows->ir;
-    return rows_reduce(rows, OP_add, APPLY(ir, OP_fma, left, right, like(ir, left, 0)));
+    bool fuses = dtype_is_floating(left->type);
+    return rows_reduce(rows, OP_add,
+                       fuses ? APPLY(ir, OP_fma, left, right, like(ir, left, 0))
+                             : times(ir, left, right));
 }
 
 const Expr *rows_share(const Rows *rows, const Expr *total) {

@@ -205,7 +205,8 @@ static bool is_worth_storing(const Lowering *lowering, const Tensor *tensor) {
         return usage->uses > 1 && weight.arithmetic > CHEAP_SCALAR_ARITHMETIC;
     /* A store costs about two loads, unless it takes the place of a product's own. */
     int cheap_loads = weight.product_loads || usage->reuse > 4 ? 1 : 2;
-    return usage->reuse > 1.01 &&
+    /* Loops are cut at a cat's seams, so reading its borders again costs only their share. */
+    return usage->reuse > (usage->is_piecewise ? 1.25 : 1.01) &&
            (weight.arithmetic > CHEAP_ARITHMETIC || weight.whole_loads > cheap_loads);
 }
 

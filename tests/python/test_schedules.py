@@ -152,6 +152,22 @@ def test_sums_of_bytes_do_not_overflow(length):
     check({"x": x}, {"sum(x)": 255 * length, "sum(gt(x, 0))": length}, None)
 
 
+@pytest.mark.parametrize("name", DTYPES)
+def test_a_row_times_a_column_is_a_plain_sum(name):
+    a, b = integers((300, 1, 37), DTYPES[name]), integers((37, 1), DTYPES[name])
+    c = a[::-1].swapaxes(1, 2).copy()
+    expected = {"matmul(a, c)": a @ c, "matmul(select(a, 0, 5), b)": a[5] @ b}
+    check({"a": a, "b": b, "c": c}, expected, None)
+    assert "product" not in kiln.explain(f"{declared(a=a, c=c)}output matmul(a, c)", stage="fuse")
+
+
+@pytest.mark.parametrize("name", DTYPES)
+def test_running_sums_of_short_rows(name):
+    inputs = {f"x{width}": integers((203, width), DTYPES[name]) for width in (2, 3, 12, 24, 25)}
+    expected = {f"cumsum({key}, 1, {name})": x.cumsum(1) for key, x in inputs.items()}
+    check(inputs, expected, None)
+
+
 def test_the_halves_of_a_rotation_share_their_loops():
     x = integers((301, 48))
     rotation = "add(x, cat([neg(slice(x, 1, 24, 48)), slice(x, 1, 0, 24)], 1))"

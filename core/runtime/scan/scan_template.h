@@ -10,6 +10,7 @@
 
 #include "core/runtime/routine.h"
 #include "core/runtime/sizes.h"
+#include "core/runtime/transpose.h"
 #include "core/runtime/vector.h"
 
 #define FEWEST_STRIP_COLUMNS 4
@@ -160,6 +161,23 @@ static void scan_rows(Chunk chunk) {
     }
 }
 
+/* Short columns that each lie in a run of memory are turned, so that vectors can cross them. */
+static void scan_turned(Chunk chunk) {
+    Element tile[SHORT_COLUMN_ROWS][SHORT_STRIP_COLUMNS];
+    Transpose *const transposes[] = {transpose_1, transpose_2, transpose_4, transpose_8};
+    Transpose *transpose = transposes[__builtin_ctz(sizeof(Element))];
+    transpose(tile, SHORT_STRIP_COLUMNS, chunk.from, chunk.from_column, chunk.columns, chunk.rows);
+    for (int64_t column = 0; column < chunk.columns; column += LANES) {
+        Sums total = splat_sum(0);
+        for (int64_t row = 0; row < chunk.rows;
+             row++) { /* Idle lanes sum garbage, which stays here. */
+            total = add_sums(total, load_sums(&tile[row][column], 1, LANES));
+            store_sums(&tile[row][column], 1, total, LANES);
+        }
+    }
+    transpose(chunk.to, chunk.to_column, tile, SHORT_STRIP_COLUMNS, chunk.rows, chunk.columns);
+}
+
 static void scan_chunk(const Plan *plan, int64_t strip, int64_t number) {
     int axes = plan->batch_axes;
     const int64_t from[] = {plan->in->strides[plan->row_axis],
@@ -181,7 +199,9 @@ static void scan_chunk(const Plan *plan, int64_t strip, int64_t number) {
     if (plan->stores)
         chunk.to = (Element *)plan->out->data + batch_offset(plan->out, axes, batch) + row * to[0] +
                    column * to[1];
-    (plan->strip_columns == 1 ? scan_column : scan_rows)(chunk);
+    _Bool turns = plan->rows <= SHORT_COLUMN_ROWS && plan->strip_columns <= SHORT_STRIP_COLUMNS &&
+                  !chunk.carry && from[0] == 1 && to[0] == 1;
+    (plan->strip_columns == 1 ? scan_column : turns ? scan_turned : scan_rows)(chunk);
 }
 
 static void scan_task(void *closure, int64_t task, int32_t worker) {
