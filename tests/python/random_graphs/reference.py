@@ -278,6 +278,22 @@ def summing_pairwise(softmax, finish):
     return reference
 
 
+def in_two_passes(spread, power):
+    """Likewise for the variance, which PyTorch updates element by element."""
+
+    def reference(x, dim=None, keepdim=False, correction=1):
+        plain = spread(x, dim, keepdim=keepdim, correction=correction)
+        if x.dtype != torch.float64 or not x.numel():
+            return plain
+        deviations = x - x.mean(dim, keepdim=True)
+        deviations -= deviations.mean(dim, keepdim=True)
+        freedom = x.numel() // plain.numel() - correction
+        accurate = (deviations.square().sum(dim, keepdim=keepdim) / freedom) ** power
+        return torch.where(plain.isfinite(), accurate, plain)
+
+    return reference
+
+
 def without_overlap(scatter):
     """PyTorch copies the input with its strides, so a write would reach every alias."""
     return lambda x, *arguments, **options: scatter(x.contiguous(), *arguments, **options)
@@ -361,7 +377,9 @@ declare(
 )
 declare(
     T.COMPOSITE,
-    "mean var std",
+    "mean",
+    var=in_two_passes(torch.var, 1),
+    std=in_two_passes(torch.std, 0.5),
     prod=accumulating(product),
     softmax=summing_pairwise(torch.softmax, lambda x, total: x.exp() / total),
 )
