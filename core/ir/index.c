@@ -158,5 +158,6 @@ void index_unflatten(Ir *ir, const Expr *flat, int rank, const Expr *const *shap
 }
 
 double index_estimate(const Expr *index) {
-    return index_is_number(index) || fabs(index->estimate) >= 1 ? index->estimate : TYPICAL_SYMBOL;
+    double size = fabs(index->estimate);
+    return index_is_number(index) || size >= 1 ? size : TYPICAL_SYMBOL;
 }

@@ -81,8 +81,8 @@ static int compare_axes(Ir *ir, AccessList accesses, int first, int second) {
             continue;
         const Expr *left = index_stride(ir, access->offset, first);
         const Expr *right = index_stride(ir, access->offset, second);
-        double excess = (left ? fabs(index_estimate(left)) : INFINITY) -
-                        (right ? fabs(index_estimate(right)) : INFINITY);
+        double excess =
+            (left ? index_estimate(left) : INFINITY) - (right ? index_estimate(right) : INFINITY);
         if (left && right && excess != 0)
             return excess > 0 ? 1 : -1;
     }

@@ -64,7 +64,7 @@ static double access_cost(Ir *ir, const Target *target, const Loops *loops, cons
     if (index_is(stride, 0) || index_is(stride, 1))
         return CONTIGUOUS_COST;
     if (!can_stage(ir, loops, access)) {
-        double bytes = fabs(index_estimate(stride)) * dtype_info[access->buffer->dtype].bytes;
+        double bytes = index_estimate(stride) * dtype_info[access->buffer->dtype].bytes;
         return is_shuffled(ir, loops, access, stride)
                    ? SHUFFLED_COST
                    : (bytes < FAR_BYTES ? LANE_COST : FAR_LANE_COST) * target->lanes;

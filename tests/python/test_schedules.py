@@ -70,6 +70,14 @@ def test_symbolic_sizes_take_any_value(shape):
     check({"x": x}, expected, None, header="input x: f32[rows, columns]\n")
 
 
+def test_a_symbolic_size_less_a_large_number_is_scheduled_like_any_other():
+    x = integers((700, 3, 700))
+    z = x[600:, :, 600:]
+    header = "input x: f32[n, 3, n]\nz = narrow(narrow(x, 0, 600, n - 600), 2, 600, n - 600)\n"
+    expected = {"sum(z, [0])": z.sum(0), "sum(z, [2])": z.sum(2), "sum(z, [0, 1])": z.sum((0, 1))}
+    check({"x": x}, expected, None, header)
+
+
 COLUMN_SUMS = """
 z = add(x, 1)
 y = sub(z, sum(z, [1], true))
