@@ -42,7 +42,9 @@ def _unless_integral(decomposition: Any) -> Any:
 
 @functools.cache
 def table() -> dict[Any, Any]:
-    further = internals.decompositions_of(internals.operators(_FURTHER))
+    further = internals.decompositions_of(
+        getattr(torch.ops.aten, name) for name in _FURTHER.split()
+    )
     kept = {*internals.operators(_LEFT_TO_ATEN), *RULES, *SPLITS}
     theirs = internals.core_decompositions() | further
     chosen = {op: decomposition for op, decomposition in theirs.items() if op not in kept}
