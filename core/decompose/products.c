@@ -3,23 +3,47 @@
 #include "core/decompose/site.h"
 #include "core/decompose/views.h"
 
-/* A row times a column is a plain sum, which fuses with its neighbours and costs no call. */
-static Tensor *dot_products(Ir *ir, Tensor *left, Tensor *right) {
+enum {
+    SMALL_MATRIX = 8192, /* Elements. */
+    SMALL_NARROW_MATRIX = 1024,
+    SHUFFLED_SIDE = 4, /* Rows this short are taken apart by shuffles. */
+    MOST_WRITTEN_OUT_TERMS = 24
+};
+
+/* Whether tiles would reuse too little to repay the routine's set-up for each matrix. */
+static bool is_better_in_line(const Tensor *left, const Tensor *right) {
     int last = left->shape.rank - 1;
-    KilnDType dtype = left->dtype;
-    Rows rows = rows_along(ir, left->shape, axis_bit(last));
-    const Expr *first = rows_read_exactly(&rows, left, dtype);
-    const Expr *second =
-        rows_read_exactly(&rows, view_transposed(ir, right, last - 1, last), dtype);
-    return rows_result(&rows, dtype, rows_dot(&rows, first, second));
+    const Expr *rows = left->shape.sizes[last - 1];
+    const Expr *inner = left->shape.sizes[last];
+    const Expr *columns = right->shape.sizes[last];
+    int bytes = dtype_info[left->dtype].bytes;
+    double terms = index_estimate(rows) * index_estimate(inner) * index_estimate(columns);
+    if (index_is(inner, 1) || (index_is(rows, 1) && index_is(columns, 1)))
+        return true;
+    if (index_is(rows, 1) || index_is(columns, 1))
+        return last > 1 && terms <= (bytes < 4 ? SMALL_NARROW_MATRIX : SMALL_MATRIX);
+    return inner->high <= SHUFFLED_SIDE && columns->high <= SHUFFLED_SIDE && bytes <= 4 &&
+           (rows->high > SHUFFLED_SIDE || terms <= MOST_WRITTEN_OUT_TERMS);
 }
 
-static Tensor *product_call(Ir *ir, Tensor *left, Tensor *right) {
+/* As a plain sum, which fuses with its neighbours. */
+static Tensor *product_in_line(Ir *ir, Tensor *left, Tensor *right) {
+    int inner_axis = left->shape.rank - 1;
+    KilnDType dtype = left->dtype;
+    Shape shape = shape_join(ir, left->shape, SHAPE(ir, right->shape.sizes[inner_axis]));
+    Rows rows = rows_along(ir, shape, axis_bit(inner_axis));
+    const Expr *first = rows_read_exactly(&rows, view_unsqueezed(ir, left, inner_axis + 1), dtype);
+    const Expr *second =
+        rows_read_exactly(&rows, view_unsqueezed(ir, right, inner_axis - 1), dtype);
+    return view_squeezed(ir, rows_result(&rows, dtype, rows_dot(&rows, first, second)), rows.along);
+}
+
+static Tensor *batched_product(Ir *ir, Tensor *left, Tensor *right) {
     int last = left->shape.rank - 1;
-    if (index_is(left->shape.sizes[last - 1], 1) && index_is(right->shape.sizes[last], 1))
-        return dot_products(ir, left, right);
     Shape shape = shape_resized(ir, left->shape, last, right->shape.sizes[last]);
     need_size_within_limit(ir, left->dtype, shape);
+    if (is_better_in_line(left, right))
+        return product_in_line(ir, left, right);
     Tensor *operands[] = {left, right};
     Call *call = call_create(ir, CALL_PRODUCT, COUNT_OF(operands), operands, 0, NULL);
     return call_add_result(ir, call, left->dtype, shape);
@@ -43,11 +67,12 @@ static Tensor *matrix_product(Ir *ir, Tensor *left, Tensor *right) {
     Shape batch = shape_broadcast(ir, left_batch, right_batch);
     if (!index_is(shape_count(ir, right_batch), 1)) {
         left = with_batch(ir, left, batch);
-        return product_call(ir, left, with_batch(ir, right, batch));
+        return batched_product(ir, left, with_batch(ir, right, batch));
     }
     /* One matrix on the right serves all rows at once. */
     left = tensor_reshape(ir, left, SHAPE(ir, index_mul(ir, shape_count(ir, batch), rows), inner));
-    Tensor *product = product_call(ir, left, tensor_reshape(ir, right, SHAPE(ir, inner, columns)));
+    Tensor *product =
+        batched_product(ir, left, tensor_reshape(ir, right, SHAPE(ir, inner, columns)));
     return tensor_reshape(ir, product, shape_join(ir, batch, SHAPE(ir, rows, columns)));
 }
 

@@ -161,12 +161,16 @@ def test_sums_of_bytes_do_not_overflow(length):
 
 
 @pytest.mark.parametrize("name", DTYPES)
-def test_a_row_times_a_column_is_a_plain_sum(name):
-    a, b = integers((300, 1, 37), DTYPES[name]), integers((37, 1), DTYPES[name])
-    c = a[::-1].swapaxes(1, 2).copy()
-    expected = {"matmul(a, c)": a @ c, "matmul(select(a, 0, 5), b)": a[5] @ b}
-    check({"a": a, "b": b, "c": c}, expected, None)
-    assert "product" not in kiln.explain(f"{declared(a=a, c=c)}output matmul(a, c)", stage="fuse")
+def test_thin_and_tiny_products_are_plain_sums(name):
+    sides = [(1, 37, 1), (9, 1, 11), (1, 12, 7), (12, 9, 1), (50, 3, 3)]
+    inputs, expected = {}, {}
+    for i, (rows, inner, columns) in enumerate(sides):
+        a = inputs[f"a{i}"] = integers((2, 151, rows, inner), DTYPES[name])
+        b = inputs[f"b{i}"] = integers((151, inner, columns), DTYPES[name])
+        expected[f"matmul(a{i}, b{i})"] = a @ b
+    check(inputs, expected, None)
+    text = f"{declared(**inputs)}output {', '.join(list(expected)[:4])}"
+    assert "product" not in kiln.explain(text, stage="fuse")
 
 
 @pytest.mark.parametrize("name", DTYPES)

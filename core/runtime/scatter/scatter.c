@@ -136,7 +136,7 @@ static void lay_out_scratch(Plan *plan, int32_t workers) {
     }
     if (plan->sums_apart)
         plan->tile_sums_bytes =
-            round_up(bucket_rows(plan) * plan->block_columns * sum_bytes, CACHE_LINE);
+            round_up(bucket_rows(plan) * plan->block_columns * sum_bytes, CACHE_LINE) + SCRATCH_GAP;
     if (plan->mode == SCATTER_MEAN)
         plan->tile_divisors_bytes = round_up(bucket_rows(plan) * 8, CACHE_LINE);
     plan->tile_sums = reserve(used, workers * plan->tile_sums_bytes);
