@@ -61,7 +61,7 @@ static void give_concatenation(Site *site, int count, const Operand *parts) {
                    "the tensors must agree on every axis but dim");
         if (!index_is(own.sizes[whole.axis], 0))
             PUSH(ir->arena, whole.pieces, (Piece){parts[i].tensor, length});
-        length = index_add(ir, length, own.sizes[whole.axis]);
+        length = index_merge_minimums(ir, index_add(ir, length, own.sizes[whole.axis]));
     }
     whole.shape = shape_resized(ir, shape, whole.axis, length);
     const Expr *body = whole.pieces.count ? concatenated(&whole, 0, whole.pieces.count)

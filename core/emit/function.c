@@ -368,7 +368,8 @@ static void write_level(Writer *writer, int level, Pass *pass) {
     }
     if (!pass)
         write_stages(writer, level, false);
-    if (!loops->nest.stores.count && level == stage_level(loops, loops->stages.items))
+    bool only_transposes = !loops->nest.stores.count;
+    if (only_transposes && level == stage_level(loops, loops->stages.items))
         return;
     if (!pass && level == loops->parallel_count)
         write_row(writer);

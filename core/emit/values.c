@@ -148,7 +148,8 @@ static const char *write_lane_loop(Writer *writer, const Expr *value, KilnDType 
 
 /* Loads, tests and aranges: the values that are made from an index. */
 static void indexed_codes(Writer *writer, const Expr *value, int copies, const char **codes) {
-    const int64_t most_ramp_step = 1 << 22;
+    const int64_t most_ramp_step =
+        (1 << 29) / (MAX_UNROLL * writer->target->lanes); /* See ramp_lt. */
     const Expr *stride = lane_stride(writer, value->operands[0]);
     if (stride && value->kind == EXPR_TEST &&
         (stride->low < -most_ramp_step || stride->high > most_ramp_step))

@@ -7,6 +7,8 @@
 #include "core/lower/lower.h"
 
 void fuse(Ir *ir, Kernels *kernels);
+
+/* The same kernels, without the stores that nothing reads. */
 KernelList live_kernels(Ir *ir, KernelList kernels);
 
 /* Lets each output that updates an input overwrite it directly where no reader can tell, and

@@ -107,6 +107,32 @@ const Expr *index_max(Ir *ir, const Expr *left, const Expr *right) {
                        -1);
 }
 
+/* What `second` exceeds `first` by, if both are minimums whose operands differ alike; else null. */
+static const Expr *shift_between(Ir *ir, const Expr *first, const Expr *second) {
+    for (int i = 0; first->kind == EXPR_MIN && second->kind == EXPR_MIN && i < 2; i++) {
+        const Expr *shift = index_sub(ir, second->operands[i], first->operands[0]);
+        if (shift == index_sub(ir, second->operands[1 - i], first->operands[1]))
+            return shift;
+    }
+    return NULL;
+}
+
+const Expr *index_merge_minimums(Ir *ir, const Expr *index) {
+    const int most_terms = 8; /* Every pair is tried. */
+    for (int later = index_term_count(index) - 1; later > 0 && later < most_terms; later--) {
+        const Expr *second = index_term(index, later);
+        for (int earlier = 0; earlier < later; earlier++) {
+            const Expr *first = index_term(index, earlier);
+            const Expr *shift = shift_between(ir, first, second);
+            if (!shift || index_coefficient(index, earlier) != -index_coefficient(index, later))
+                continue;
+            const Expr *zero = index_sub(ir, index_add(ir, first, shift), second);
+            return index_add(ir, index, index_scale(ir, zero, index_coefficient(index, later)));
+        }
+    }
+    return index;
+}
+
 const Expr *index_stride(Ir *ir, const Expr *index, int position) {
     Polynomial stride;
     polynomial_clear(&stride);

@@ -77,6 +77,10 @@ static inline AxisMask axis_bit(int position) {
     return (AxisMask)1 << (position & 63);
 }
 
+/* The same index, less two minimums that cancel because their operands differ alike. So the lengths
+ * of the two sides of a cut add up to the whole. */
+const Expr *index_merge_minimums(Ir *ir, const Expr *index);
+
 /* The constant and the terms that depend on symbols alone. */
 const Expr *index_fixed_part(Ir *ir, const Expr *index);
 

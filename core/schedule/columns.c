@@ -48,7 +48,8 @@ static bool take_over(Ir *ir, Nest *host, Kernel *guest, const Expr *tile_rows) 
         return false;
     Nest final = split_reduction(ir, &loops);
     EACH (store, loops.nest.stores) {
-        if (store->buffer->home != store->buffer) /* Others may still have to read the input. */
+        bool overwrites_input = store->buffer->home != store->buffer;
+        if (overwrites_input) /* Kernels in between may still read it. */
             return false;
         if (store->value->passes)
             *store = accumulating(ir, &loops, store);
@@ -71,14 +72,23 @@ static bool has_home_in(TensorList buffers, const Table *homes) {
     return false;
 }
 
+/* Null if the shape does not suit. Rows that may be short need the freedom of loops of their own.
+ */
+static const Expr *rows_in_a_tile(Ir *ir, const Nest *host) {
+    const double least_chunk = 1;
+    const Expr *columns = host->extents[COLUMN_AXIS];
+    Nest by_columns = nest_over(nest_shape(host), axis_bit(ROW_AXIS));
+    double rows = column_chunk(&by_columns, index_estimate(columns), least_chunk);
+    return columns->low >= LEAST_COLUMNS && rows >= LEAST_ROWS ? index_number(ir, (int64_t)rows)
+                                                               : NULL;
+}
+
 static void host_later_kernels(Ir *ir, Kernel *host, Kernel *const *later, int later_count) {
     Nest nest = nest_normalise(ir, &host->nest);
     if (!is_matrix_reduced_along(ir, &nest, COLUMN_AXIS))
         return;
-    Nest by_columns = nest_over(nest_shape(&nest), axis_bit(ROW_AXIS));
-    double columns = index_estimate(nest.extents[COLUMN_AXIS]);
-    const Expr *tile_rows = index_number(ir, (int64_t)column_chunk(&by_columns, columns, 1));
-    if (columns < LEAST_COLUMNS || tile_rows->number < LEAST_ROWS)
+    const Expr *tile_rows = rows_in_a_tile(ir, &nest);
+    if (!tile_rows)
         return;
     Table written_later = {0};
     for (int i = 0; i < later_count && i < LOOKAHEAD; i++) {
@@ -92,7 +102,8 @@ static void host_later_kernels(Ir *ir, Kernel *host, Kernel *const *later, int l
     }
 }
 
-/* Moves a sum of columns behind the next kernel that could host it, if it can wait that long. */
+/* Moves a sum of columns behind the next kernel of its shape that works along rows, if it can wait
+ * that long. If that kernel then declines it, the move has done no harm. */
 static void wait_for_host(Ir *ir, Kernel **kernels, int count) {
     Kernel *guest = kernels[0];
     Nest nest = nest_normalise(ir, &guest->nest);

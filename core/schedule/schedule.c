@@ -9,6 +9,9 @@ enum {
     MAX_SPLITS = 2 /* Each leaves under a thirtieth of the work. */
 };
 
+/* Not a whole number, since most short rows end in a partial vector. */
+static const double SHORT_ROW_VECTORS = 2.5;
+
 typedef struct {
     Ir *ir;
     const Target *target;
@@ -91,7 +94,7 @@ static int vector_axis_of(const Scheduler *scheduler, const Kernel *kernel, cons
 static void schedule_for_any_size(Scheduler *scheduler, const Kernel *kernel, Nest nest) {
     Ir *ir = scheduler->ir;
     write_out_short_axes(ir, &nest);
-    int64_t limit = scheduler->target->lanes * 5 / 2;
+    int64_t limit = (int64_t)(scheduler->target->lanes * SHORT_ROW_VECTORS);
     Nest shortened;
     if (shorten_inner_axis(ir, &nest, limit, &shortened) &&
         vector_axis_of(scheduler, kernel, &shortened) != vector_axis_of(scheduler, kernel, &nest)) {

@@ -99,6 +99,7 @@ static bool transpose_directly(Ir *ir, Loops *loops) {
     Access source = {value->tensor, value->operands[0], false};
     Access target = {store->buffer, store->offset, true};
     const Expr *stride = index_stride(ir, target.offset, loops->column_axis);
+    /* Such rows would evict each other while they are half written. */
     bool rows_collide =
         index_is_number(stride) &&
         stride->number * dtype_info[target.buffer->dtype].bytes % COLLIDING_BYTES == 0;

@@ -125,6 +125,7 @@ CHAINS = {
     "slice({0}, 1, 1)": lambda x: x[:, 1:],
     "slice({0}, 1, 1, -1)": lambda x: x[:, 1:-1],
     "sub(slice({0}, 1, 1), slice({0}, 1, 0, -1))": np.diff,
+    "cat([slice({0}, 1, 1), slice({0}, 1, 0, 1)], 1)": lambda x: np.roll(x, -1, 1),
     "reshape(transpose({0}, 0, 1), [a, b])": lambda x: x.T.reshape(x.shape),
 }
 

@@ -88,7 +88,7 @@ output y, sum(mul(z, g), [0]), add(amax(y, [0]), 2), any(gt(g, 6), [0]), sum(cas
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("declared_shape", "shape"),
-    [(None, (1001, 77)), (None, (150, 2050)), *(("r, c", s) for s in [(1, 9), (333, 70), (4, 0)])],
+    [(None, (1001, 77)), (None, (150, 2050)), *(("r, 270", (r, 270)) for r in [1, 333])],
 )
 def test_columns_are_summed_by_the_kernel_that_walks_the_rows(declared_shape, shape, target):
     x, g = integers(shape), integers(shape)[::-1].copy()
@@ -133,9 +133,9 @@ def rows_and_columns(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_reductions_of_rows_and_columns_in_any_order(seed):
     body, inputs, expected = rows_and_columns(seed)
-    header = (
-        declared(**inputs) if seed % 3 or "cat" in body else "input a: f32[r, c], b: f32[r, c]\n"
-    )
+    header = declared(**inputs)
+    if seed % 3 == 0:
+        header = header.replace(f"[{len(inputs['a'])},", "[rows,")
     for got, value in zip(kiln.compile(header + body)(**inputs), expected, strict=True):
         np.testing.assert_array_equal(got, value, err_msg=body)
 
