@@ -126,16 +126,6 @@ def test_what_is_no_dense_cpu_tensor_is_refused(scale):
         scale((counting(3).double(), 2))
 
 
-def test_arguments_and_results_can_be_rearranged():
-    program, x = kiln.compile(SCALE), counting(2)
-    results = [("constant", None), ("output", 0), ("argument", 1), ("constant", 5)]
-    got = TorchCall(program, inputs=[2, 0], results=results)([3, "unused", x])
-    assert (got[0], got[1].tolist(), *got[2:]) == (None, [0, 3], "unused", 5)
-    for wrong in {"inputs": [0]}, {"inputs": [0, -1]}, {"results": [("output", 1)]}:
-        with pytest.raises(ValueError):
-            TorchCall(program, **wrong)
-
-
 def test_autograd_notices_an_update(step):
     w = torch.ones(3, requires_grad=True)
     loss = (w * w).sum()
@@ -169,25 +159,6 @@ def test_faults_have_eagers_types():
         call([table, torch.tensor([0])])
     assert type(raised.value) is RuntimeError
     assert call([table, torch.tensor([2])])[0].item() == 4
-
-
-def test_externs():
-    program = kiln.compile("""
-        input x: f32[n]
-        y = extern(7, [neg(x)], [f32], [[n]])
-        z = add(y, 1)
-        output z
-    """)
-
-    def sort(number, inputs, outputs):
-        assert inputs[0].device == torch.device("cpu")
-        outputs[0].copy_(inputs[0].sort().values * number)
-
-    assert TorchCall(program, sort)([counting(3)])[0].tolist() == [-13, -6, 1]
-    with pytest.raises(KeyError):
-        TorchCall(program, lambda *_: {}[0])([counting(3)])
-    with pytest.raises(RuntimeError, match="extern 7"):
-        TorchCall(program)([counting(3)])
 
 
 def thread_count():

@@ -38,8 +38,6 @@ class TorchCall:
     def __new__(
         cls,
         program: Program,
-        places: tuple[int, ...],
-        constants: tuple[object, ...],
         mark_updated: Callable[[Any], object],
         /,
     ) -> Self: ...

@@ -1,16 +1,11 @@
 """Run a compiled graph on torch tensors, in one native call on torch's own threads."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from kiln import Program, _native
-
-Extern = Callable[[int, list[Tensor], list[Tensor]], None]
-Result = tuple[Literal["output", "argument", "constant"], Any]
 
 
 class BadIndexError(IndexError, RuntimeError):
@@ -23,50 +18,13 @@ class TorchCall(_native.TorchCall):
     It empties the list, as AOTAutograd's boxed calls do. Outputs are ordinary tensors with the
     signature's strides; one that updates an input is that input. Autograd sees nothing but the
     version counters of updated inputs.
-
-    Args:
-        program: The graph.
-        extern: `extern(number, inputs, outputs)` fills the outputs of an `extern` node. The
-            tensors are borrowed: their memory is gone when it returns.
-        inputs: Each input's position among the arguments. By default, its own.
-        results: What to return, each `("output", number)`, `("argument", position)` or
-            `("constant", value)`. By default, the outputs.
     """
 
-    _extern: Extern
     _boxed_call = True
     _index_error = BadIndexError
 
-    def __new__(
-        cls,
-        program: Program,
-        extern: Extern | None = None,
-        inputs: Sequence[int] | None = None,
-        results: Sequence[Result] | None = None,
-    ) -> "TorchCall":
-        places = list(range(len(program.inputs)) if inputs is None else inputs)
-        if len(places) != len(program.inputs):
-            raise ValueError(f"the graph has {len(program.inputs)} inputs, not {len(places)}")
-        outputs = range(len(program.outputs))
-        picks = [("output", number) for number in outputs] if results is None else results
-
-        # The native side picks each result from one row: outputs, constants, arguments.
-        constants = tuple(value for kind, value in picks if kind == "constant")
-        next_constant = len(outputs)
-        for kind, value in picks:
-            if kind == "constant":
-                places.append(next_constant)
-                next_constant += 1
-            elif kind == "argument" and value >= 0:
-                places.append(len(outputs) + len(constants) + value)
-            elif kind == "output" and value in outputs:
-                places.append(value)
-            else:
-                raise ValueError(f"there is no {kind} {value}")
-
-        self = super().__new__(cls, program, tuple(places), constants, torch._C._increment_version)
-        self._extern = extern or _no_extern
-        return self
+    def __new__(cls, program: Program) -> "TorchCall":
+        return super().__new__(cls, program, torch._C._increment_version)
 
     @staticmethod
     def _stand_in(argument: object, name: str, must_copy: bool) -> Tensor:
@@ -79,10 +37,6 @@ class TorchCall(_native.TorchCall):
     @staticmethod
     def _write_back(argument: Tensor, stand_in: Tensor) -> None:
         argument.detach().copy_(stand_in)
-
-
-def _no_extern(number: int, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-    raise RuntimeError(f"the graph calls extern {number}, but no extern function was given")
 
 
 def _load_torch() -> None:

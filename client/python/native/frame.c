@@ -71,16 +71,3 @@ bool frame_read_number(Frame *frame, size_t input) {
     frame->views[input] = (KilnView){.data = &slot->integer, .dtype = parameter->dtype};
     return true;
 }
-
-PyObject *list_of_views(const KilnView *views, int32_t count, PyObject *(*wrap)(const KilnView *)) {
-    PyObject *list = PyList_New(count);
-    for (int32_t i = 0; list && i < count; i++) {
-        PyObject *item = wrap(&views[i]);
-        if (item) {
-            PyList_SET_ITEM(list, i, item);
-        } else {
-            Py_CLEAR(list);
-        }
-    }
-    return list;
-}

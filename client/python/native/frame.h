@@ -47,7 +47,4 @@ static inline int64_t element_count(int rank, const int64_t *sizes) {
     return (int64_t)count;
 }
 
-/* A new list of `wrap` of each view. */
-PyObject *list_of_views(const KilnView *views, int32_t count, PyObject *(*wrap)(const KilnView *));
-
 #endif

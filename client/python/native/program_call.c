@@ -77,6 +77,19 @@ static bool read_input(Call *call, size_t input) {
     return !PyErr_Occurred();
 }
 
+static PyObject *list_of_copies(const KilnView *views, int32_t count) {
+    PyObject *list = PyList_New(count);
+    for (int32_t i = 0; list && i < count; i++) {
+        PyObject *item = array_copy_of(&views[i]);
+        if (item) {
+            PyList_SET_ITEM(list, i, item);
+        } else {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
 /* The function is given copies, which it may keep: the views are into a shared workspace. */
 static int serve_extern(void *context, int64_t function, const KilnView *inputs,
                         int32_t input_count, const KilnView *outputs, int32_t output_count) {
@@ -84,8 +97,8 @@ static int serve_extern(void *context, int64_t function, const KilnView *inputs,
     if (call->thread) {
         PyEval_RestoreThread(call->thread);
     }
-    PyObject *arguments = list_of_views(inputs, input_count, array_copy_of);
-    PyObject *results = arguments ? list_of_views(outputs, output_count, array_copy_of) : NULL;
+    PyObject *arguments = list_of_copies(inputs, input_count);
+    PyObject *results = arguments ? list_of_copies(outputs, output_count) : NULL;
     PyObject *returned = results ? PyObject_CallFunction(call->program->serve_extern, "LOO",
                                                          (long long)function, arguments, results)
                                  : NULL;

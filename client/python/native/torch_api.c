@@ -54,9 +54,6 @@ static struct {
     int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, RangeFunction *function,
                             void *context);
     int32_t (*get_num_threads)(uint32_t *count);
-    int32_t (*from_blob)(void *data, int64_t rank, const int64_t *sizes, const int64_t *strides,
-                         int64_t offset, int32_t dtype, int32_t device, int32_t index,
-                         Tensor **tensor);
     int32_t (*get_device_type)(const Tensor *tensor, int32_t *type);
     int32_t (*get_layout)(const Tensor *tensor, int32_t *layout);
     int32_t (*get_dtype)(const Tensor *tensor, int32_t *dtype);
@@ -66,7 +63,6 @@ static struct {
     int32_t (*get_offset)(const Tensor *tensor, int64_t *offset);
     int32_t (*get_const_data)(const Tensor *tensor, void **data);
     int32_t (*get_mutable_data)(const Tensor *tensor, void **data);
-    int32_t (*delete_tensor)(Tensor *tensor);
 
     PyObject *(*move_to_python)(Tensor *tensor);
     bool (*is_neg)(const Tensor *tensor);
@@ -91,7 +87,6 @@ static const struct {
 } symbols[] = {
     {"torch_parallel_for", &torch.parallel_for},
     {"torch_get_num_threads", &torch.get_num_threads},
-    {"aoti_torch_create_tensor_from_blob", &torch.from_blob},
     {"aoti_torch_get_device_type", &torch.get_device_type},
     {"aoti_torch_get_layout", &torch.get_layout},
     {"aoti_torch_get_dtype", &torch.get_dtype},
@@ -101,7 +96,6 @@ static const struct {
     {"aoti_torch_get_storage_offset", &torch.get_offset},
     {"torch_get_const_data_ptr", &torch.get_const_data},
     {"torch_get_mutable_data_ptr", &torch.get_mutable_data},
-    {"aoti_torch_delete_tensor_object", &torch.delete_tensor},
     {"_Z16THPVariable_WrapON2at10TensorBaseE", &torch.move_to_python},
     {"_ZN2at6native6is_negERKNS_6TensorE", &torch.is_neg},
     {"_ZN3c1022GetDefaultCPUAllocatorEv", &torch.default_allocator},
@@ -194,17 +188,6 @@ PyObject *torch_new(KilnDType dtype, int rank, const KilnLayout *layout, void **
         (IntArray){layout->sizes, (size_t)rank}, (IntArray){layout->strides, (size_t)rank},
         &heap_allocator, torch.cpu_keys, (int8_t)torch.dtypes[dtype]);
     return torch.move_to_python(&tensor);
-}
-
-PyObject *torch_borrow(const KilnView *view) {
-    Tensor *handle;
-    if (torch.from_blob(view->data, view->rank, view->sizes, view->strides, 0,
-                        torch.dtypes[view->dtype], CPU_TYPE, CPU_INDEX, &handle) != 0) {
-        return PyErr_Format(PyExc_RuntimeError, "cannot make a tensor for an extern");
-    }
-    PyObject *object = torch.move_to_python(handle);
-    torch.delete_tensor(handle);
-    return object;
 }
 
 /* ---- Threads ---- */

@@ -17,9 +17,6 @@ bool torch_read(PyObject *object, bool written, KilnView *view);
 /* A new ordinary tensor, with its elements at `*data`. */
 PyObject *torch_new(KilnDType dtype, int rank, const KilnLayout *layout, void **data);
 
-/* A new tensor over the view's memory, which it does not own. */
-PyObject *torch_borrow(const KilnView *view);
-
 /* Has a run use torch's threads. */
 void torch_lend_threads(KilnRunOptions *options);
 

@@ -10,21 +10,13 @@
 typedef struct {
     PyObject ob_base;
     Program *program;
-    PyObject *constants; /* A tuple. */
     PyObject *mark_updated;
-
-    /* Each input's place among the arguments, then each result's place in the row of outputs,
-     * constants and arguments. */
-    size_t *places;
-    size_t result_count;
-    size_t argument_count; /* The fewest that cover all those places. */
     size_t update_count;
 } TorchCall;
 
 typedef struct {
     TorchCall *self;
     Frame frame;
-    PyThreadState *thread;
     bool updates_copies; /* Updated inputs are replaced by stand-ins. */
     bool was_refused;    /* The run did not start, since an updated input overlaps another. */
 } Call;
@@ -51,30 +43,13 @@ static bool read_input(Call *call, size_t input, PyObject *argument) {
     return !PyErr_Occurred();
 }
 
-static int serve_extern(void *context, int64_t function, const KilnView *inputs,
-                        int32_t input_count, const KilnView *outputs, int32_t output_count) {
-    Call *call = context;
-    PyEval_RestoreThread(call->thread);
-    PyObject *arguments = list_of_views(inputs, input_count, torch_borrow);
-    PyObject *results = arguments ? list_of_views(outputs, output_count, torch_borrow) : NULL;
-    PyObject *returned = results ? PyObject_CallMethod((PyObject *)call->self, "_extern", "LOO",
-                                                       (long long)function, arguments, results)
-                                 : NULL;
-    bool served = returned;
-    Py_XDECREF(arguments);
-    Py_XDECREF(results);
-    Py_XDECREF(returned);
-    PyEval_SaveThread();
-    return !served;
-}
-
 static bool bind(Call *call, PyObject *arguments) {
     for (size_t i = 0; i < call->frame.signature->input_count; i++) {
-        if (!read_input(call, i, PyTuple_GET_ITEM(arguments, call->self->places[i]))) {
+        if (!read_input(call, i, PyTuple_GET_ITEM(arguments, i))) {
             return false;
         }
     }
-    KilnRunOptions options = {.call_extern = serve_extern, .context = call};
+    KilnRunOptions options = {0};
     torch_lend_threads(&options);
     KilnError error;
     if (kiln_bind(call->self->program->program, call->frame.views, &options, &call->frame.plan,
@@ -142,14 +117,12 @@ static void raise_fault(const Call *call, const KilnError *error) {
 static bool run(Call *call) {
     Frame *frame = &call->frame;
     KilnError error;
-    call->thread = PyEval_SaveThread();
+    PyThreadState *thread = PyEval_SaveThread();
     KilnStatus status =
         kiln_plan_run(frame->plan, frame->pointers + frame->signature->input_count, &error);
-    PyEval_RestoreThread(call->thread);
+    PyEval_RestoreThread(thread);
     call->was_refused = status == KILN_ERROR_ARGUMENT;
-
-    /* An extern's own exception stands. */
-    if (status != KILN_OK && !PyErr_Occurred()) {
+    if (status != KILN_OK) {
         raise_fault(call, &error);
     }
     return status == KILN_OK;
@@ -170,23 +143,11 @@ static bool write_back_stand_ins(const Call *call) {
     return true;
 }
 
-static PyObject *results(const Call *call, PyObject *arguments) {
-    const TorchCall *self = call->self;
-    const KilnSignature *signature = call->frame.signature;
-    size_t first_constant = signature->output_count;
-    size_t first_argument = first_constant + (size_t)PyTuple_GET_SIZE(self->constants);
-    PyObject *list = PyList_New((Py_ssize_t)self->result_count);
-    for (size_t i = 0; list && i < self->result_count; i++) {
-        size_t place = self->places[signature->input_count + i];
-        PyObject *result;
-        if (place < first_constant) {
-            result = call->frame.slots[signature->input_count + place].object;
-        } else if (place < first_argument) {
-            result = PyTuple_GET_ITEM(self->constants, place - first_constant);
-        } else {
-            result = PyTuple_GET_ITEM(arguments, place - first_argument);
-        }
-        PyList_SET_ITEM(list, i, Py_NewRef(result));
+static PyObject *results(const Frame *frame) {
+    const Slot *outputs = frame->slots + frame->signature->input_count;
+    PyObject *list = PyList_New((Py_ssize_t)frame->signature->output_count);
+    for (size_t i = 0; list && i < frame->signature->output_count; i++) {
+        PyList_SET_ITEM(list, i, Py_NewRef(outputs[i].object));
     }
     return list;
 }
@@ -199,15 +160,16 @@ static PyObject *attempt(Call *call, PyObject *arguments, bool updates_copies) {
     }
     bool ran = bind(call, arguments) && make_outputs(&call->frame) && mark_updates(call) &&
                run(call) && write_back_stand_ins(call);
-    PyObject *list = ran ? results(call, arguments) : NULL;
+    PyObject *list = ran ? results(&call->frame) : NULL;
     frame_close(&call->frame);
     return list;
 }
 
 static PyObject *call_on_tuple(TorchCall *self, PyObject *arguments) {
-    if ((size_t)PyTuple_GET_SIZE(arguments) < self->argument_count) {
+    size_t input_count = self->program->signature->input_count;
+    if ((size_t)PyTuple_GET_SIZE(arguments) != input_count) {
         return PyErr_Format(PyExc_TypeError, "the graph needs %zu arguments, but %zd were given",
-                            self->argument_count, PyTuple_GET_SIZE(arguments));
+                            input_count, PyTuple_GET_SIZE(arguments));
     }
     Call call;
     call.self = self;
@@ -236,42 +198,10 @@ static PyObject *torch_call_call(PyObject *self, PyObject *args, PyObject *keywo
     return list;
 }
 
-static bool read_places(TorchCall *self, PyObject *places) {
-    const KilnSignature *signature = self->program->signature;
-    size_t count = (size_t)PyTuple_GET_SIZE(places);
-    if (count < signature->input_count) {
-        PyErr_SetString(PyExc_ValueError, "each input needs a place among the arguments");
-        return false;
-    }
-    self->result_count = count - signature->input_count;
-    self->places = PyMem_Calloc(count, sizeof(size_t));
-    if (!self->places) {
-        PyErr_NoMemory();
-        return false;
-    }
-    size_t first_argument = signature->output_count + (size_t)PyTuple_GET_SIZE(self->constants);
-    for (size_t i = 0; i < count; i++) {
-        Py_ssize_t place = PyLong_AsSsize_t(PyTuple_GET_ITEM(places, i));
-        if (place < 0) {
-            PyErr_SetString(PyExc_ValueError, "a place must be an integer from 0");
-            return false;
-        }
-        self->places[i] = (size_t)place;
-        size_t skipped = i < signature->input_count ? 0 : first_argument;
-        if (self->places[i] >= skipped + self->argument_count) {
-            self->argument_count = self->places[i] - skipped + 1;
-        }
-    }
-    return true;
-}
-
 static PyObject *torch_call_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *program;
-    PyObject *places;
-    PyObject *constants;
     PyObject *mark_updated;
-    if (!PyArg_ParseTuple(args, "O!O!O!O", &program_type, &program, &PyTuple_Type, &places,
-                          &PyTuple_Type, &constants, &mark_updated)) {
+    if (!PyArg_ParseTuple(args, "O!O", &program_type, &program, &mark_updated)) {
         return NULL;
     }
     TorchCall *self = (TorchCall *)type->tp_alloc(type, 0);
@@ -279,13 +209,9 @@ static PyObject *torch_call_new(PyTypeObject *type, PyObject *args, PyObject *Py
         return NULL;
     }
     self->program = (Program *)Py_NewRef(program);
-    self->constants = Py_NewRef(constants);
     self->mark_updated = Py_NewRef(mark_updated);
     for (size_t i = 0; i < self->program->signature->input_count; i++) {
         self->update_count += self->program->is_updated[i];
-    }
-    if (!read_places(self, places)) {
-        Py_CLEAR(self);
     }
     return (PyObject *)self;
 }
@@ -293,7 +219,6 @@ static PyObject *torch_call_new(PyTypeObject *type, PyObject *args, PyObject *Py
 static int torch_call_traverse(PyObject *object, visitproc visit, void *arg) {
     TorchCall *self = (TorchCall *)object;
     Py_VISIT(self->program);
-    Py_VISIT(self->constants);
     Py_VISIT(self->mark_updated);
     return 0;
 }
@@ -302,9 +227,7 @@ static void torch_call_dealloc(PyObject *object) {
     TorchCall *self = (TorchCall *)object;
     PyObject_GC_UnTrack(self);
     Py_XDECREF(self->program);
-    Py_XDECREF(self->constants);
     Py_XDECREF(self->mark_updated);
-    PyMem_Free(self->places);
     Py_TYPE(self)->tp_free(self);
 }
 
