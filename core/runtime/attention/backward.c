@@ -223,6 +223,20 @@ static void pair_rows(const Backward *job, const Task *task, Matrix rounded, Ran
                                       &(Panels){to, job->score_row, TILE_BYTES});
 }
 
+/* With the forward pass's kernel: a score that rounded otherwise would not match its logsumexp. */
+static void find_scores(const Problem *problem, const Task *task, Matrix q, Panels packed_keys,
+                        Matrix scores, int64_t rows, Range keys) {
+    const Kernels *kernels = problem->kernels;
+    Range width = {0, problem->key_width};
+    Source k = head_source(
+        problem, (Head){&problem->call->operands[OPERAND_K], task->batch, task->group}, false);
+    if (is_read_in_place(problem, &k, width, true))
+        kernels->dots(&(ThinProduct){q, fetch_block(kernels, &k, keys, width, NULL), scores.data,
+                                     scores.line, rows, keys.count, width.count, false});
+    else
+        multiply(kernels, q, packed_keys, scores, rows, keys.count, width.count, false);
+}
+
 /* Finds a strip's weights and its scores' gradients, and adds to dq. */
 static void differentiate_strip(const Backward *job, const Task *task, const Queries *queries,
                                 Range strip, Range keys, char *packed) {
@@ -235,9 +249,9 @@ static void differentiate_strip(const Backward *job, const Task *task, const Que
     char *scores_row = task->scratch + strip.first * job->score_row;
     Matrix weights = {scores_row + job->weights, job->score_row, 0};
     Matrix gradients = {scores_row + job->gradients, job->score_row, 0};
-    multiply(kernels, from_line(queries->q, strip.first),
-             panels_at(kernels, packed + job->k_by_key, keys.count, problem->key_width), weights,
-             rows.count, seen.count, problem->key_width, false);
+    find_scores(problem, task, from_line(queries->q, strip.first),
+                panels_at(kernels, packed + job->k_by_key, keys.count, problem->key_width), weights,
+                rows.count, seen);
     multiply(kernels, from_line(queries->grad, strip.first),
              panels_at(kernels, packed + job->v_by_key, keys.count, problem->value_width),
              gradients, rows.count, seen.count, problem->value_width, false);

@@ -9,7 +9,6 @@
 #define KEY_BLOCK 512
 #define QUERY_BLOCK 128
 #define KEPT_BYTES (4 << 20)
-#define THIN_QUERIES 4 /* Up to here, packing keys and values costs more than it saves. */
 
 enum {
     RESULT_OUT = OPERAND_KEY + 1,
@@ -156,8 +155,7 @@ static Operand operand_of(const Forward *job, const Task *task, const Source *so
                           Range depth, char *packed, bool held, bool thin_along) {
     const Kernels *kernels = job->problem.kernels;
     Operand operand = {0};
-    if (job->problem.queries <= THIN_QUERIES && !source->staged && source->along == thin_along &&
-        depth.count > 0)
+    if (is_read_in_place(&job->problem, source, depth, thin_along))
         operand.elements = fetch_block(kernels, source, lines, depth, NULL);
     else if (held)
         operand.panels = panels_at(kernels, packed, lines.count, depth.count);

@@ -109,6 +109,15 @@ OUT_OF_LINE Source head_source(const Problem *problem, Head head, bool over_posi
                      view->strides[line], view->sizes[depth], view->strides[depth]);
 }
 
+#define THIN_QUERIES 4 /* Up to here, packing keys and values costs more than it saves. */
+
+/* Whether a thin kernel, which needs its operand to run `along` the sum or not, reads it. */
+static inline bool is_read_in_place(const Problem *problem, const Source *source, Range depth,
+                                    bool along) {
+    return problem->queries <= THIN_QUERIES && !source->staged && source->along == along &&
+           depth.count > 0;
+}
+
 static inline int64_t problem_staging_bytes(const Problem *problem, int64_t positions) {
     int64_t width = greater(problem->key_width, problem->value_width);
     return staging_bytes(problem->kernels, greater(greater(positions, width), STAGED_LINES));

@@ -6,7 +6,7 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
-from comparing import assert_agrees, compiled, trained
+from comparing import assert_agrees, compiled, observe, trained
 from torch import randn
 from torch._dynamo.utils import counters
 
@@ -115,6 +115,17 @@ def test_a_gradient_may_come_in_another_layout_than_its_output(dynamic):
 
     subject = compiled(permuted, dynamic=dynamic)
     assert_agrees(permuted, (trained(3, 4, 5), trained(6, 7)), subject=subject, strides=False)
+
+
+def test_attention_gradients_stay_accurate_at_large_scores():
+    torch.manual_seed(0)
+    inputs = [(torch.rand(16, 4, n, 8) * 18 - 9).requires_grad_() for n in (3, 6, 6)]
+    attend = torch.nn.functional.scaled_dot_product_attention
+    exact = observe(attend, [x.detach().double().requires_grad_() for x in inputs])
+    eager, ours = observe(attend, inputs), observe(compiled(attend), inputs)
+    for position in 1, 2, 3:
+        errors = [(each[position] - exact[position]).norm() for each in (ours, eager)]
+        assert errors[0] < 1.5 * errors[1]
 
 
 def test_a_second_derivative_is_refused():
