@@ -106,4 +106,8 @@ def test_group_norm_is_one_region_in_either_layout(layout, dtype, graphs):
 
 def test_batch_norm_with_frozen_statistics_has_a_gradient():
     call = trained(3, 2, 4), torch.randn(2), torch.rand(2) + 1, trained(2), trained(2)
-    assert_agrees(lambda *args: F.batch_norm(*args), call)
+
+    def frozen(*args):
+        return F.batch_norm(*args)
+
+    assert_agrees(frozen, call)
